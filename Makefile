@@ -1,0 +1,44 @@
+BUILD ?= build
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+NCCL_GATE_DEPS_DIR ?= $(CURDIR)/.deps
+export JOBS NCCL_GATE_DEPS_DIR
+
+BUILD_PACKAGES := g++ cmake ninja-build python3 python3-pip xz-utils nlohmann-json3-dev libcli11-dev
+TEST_PACKAGES := binutils iproute2 libbenchmark-dev libgmock-dev libgtest-dev python3-venv
+LINT_PACKAGES := clang-format clang-tidy git
+
+CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DNCCL_GATE_DEPS_DIR=$(NCCL_GATE_DEPS_DIR) $(CMAKE_FLAGS)
+
+.PHONY: all install demo tests-built test gpu-test lint clean
+
+all:
+	scripts/install-packages.sh $(BUILD_PACKAGES)
+	scripts/fetch-deps.sh $(NCCL_GATE_DEPS_DIR) abseil cuda
+	$(CONFIGURE)
+	cmake --build $(BUILD) -j $(JOBS) --target product
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+demo: all
+	scripts/demo.sh $(BUILD)
+
+tests-built:
+	scripts/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	scripts/fetch-deps.sh $(NCCL_GATE_DEPS_DIR) abseil cuda nccl
+	$(CONFIGURE) -DNCCL_GATE_TESTS=ON
+	cmake --build $(BUILD) -j $(JOBS)
+
+test: tests-built
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+
+gpu-test: tests-built
+	ctest --test-dir $(BUILD) -L gpu --verbose
+
+lint: tests-built
+	scripts/install-packages.sh $(LINT_PACKAGES)
+	scripts/lint.sh $(BUILD)
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace nccl_gate {
+
+// "WHAT: strerror(errno)". ENOENT is NotFound.
+absl::Status ErrnoError(std::string_view what);
+
+// Both refuse more than `limit` bytes.
+absl::StatusOr<std::string> ReadAll(int fd, std::string_view name, size_t limit);
+absl::StatusOr<std::string> ReadFile(const std::string& path, size_t limit);
+
+// A /proc or /sys file without surrounding white space; empty when unreadable.
+std::string ReadSystemFile(const std::string& path);
+
+// Sorted names, without "." and ".."; empty when unreadable.
+std::vector<std::string> ListDirectory(const std::string& path);
+
+bool WriteAll(int fd, std::string_view data);
+
+// Readers see the old contents or the new, never a part.
+absl::Status WriteFileAtomically(const std::string& path, std::string_view contents, mode_t mode);
+
+}  // namespace nccl_gate

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace nccl_gate {
+
+inline constexpr uint64_t kKiB = 1024;
+inline constexpr uint64_t kMiB = 1024 * kKiB;
+inline constexpr uint64_t kGiB = 1024 * kMiB;
+
+// "64 MiB", "1.5 GiB".
+std::string FormatBytes(uint64_t bytes);
+
+// 22705 is "2.27.5".
+std::string FormatNcclVersion(int code);
+
+// 12080 is "12.8".
+std::string FormatCudaVersion(int code);
+
+}  // namespace nccl_gate

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/report/cause.h"
+
+namespace nccl_gate {
+
+enum class Verdict { kHealthy, kRepaired, kUnworkable };
+inline constexpr std::array kVerdictNames = {"healthy", "repaired", "unworkable"};
+
+enum class Repair { kMemoryPools, kSharedMemory, kMemlock, kThreadStack };
+inline constexpr std::array kRepairNames = {"memory-pools", "shared-memory", "memlock",
+                                            "thread-stack"};
+
+// What the gate can do about a finding, most serious first.
+enum class Handling {
+  kRefuse,    // Nothing helps: the verdict is `unworkable`.
+  kOverride,  // Repaired against the user's explicit setting.
+  kRepair,
+  kWarn,  // Inferred, or not the gate's to change: the job may well run.
+};
+
+struct PlannedFinding {
+  Finding finding;
+  Handling handling;
+};
+
+struct Plan {
+  std::vector<PlannedFinding> findings;  // The most likely cause of a failure first.
+  std::map<std::string, std::string> settings;
+  std::set<Repair> repairs;
+
+  void Add(Handling handling, Finding finding);
+  Verdict verdict() const;
+  // Whether strict mode fails the init.
+  bool StrictRefuses() const;
+};
+
+}  // namespace nccl_gate

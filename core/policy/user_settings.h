@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace nccl_gate {
+
+struct UserSetting {
+  std::string value;
+  std::string source;  // "the environment", or "/etc/nccl.conf line 3".
+};
+
+// The NCCL_* values that NCCL will see without the gate.
+struct UserSettings {
+  std::map<std::string, UserSetting, std::less<>> values;
+  // Lines of nccl.conf that NCCL ignores or misreads, each as a sentence for `doctor`.
+  std::vector<std::string> file_problems;
+
+  const UserSetting* Find(std::string_view name) const;
+  // The number as NCCL parses it; nothing where NCCL would use its default.
+  std::optional<int64_t> Integer(std::string_view name) const;
+};
+
+}  // namespace nccl_gate

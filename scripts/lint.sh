@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# usage: lint.sh BUILD_DIR [FILE...]
+# Checks the format, and runs the linters, on the named files or on the whole tree.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=$1
+shift
+
+tracked() { git ls-files --cached --others --exclude-standard -- "${@}"; }
+mapfile -t files < <(tracked "${@:-.}")
+matching() { printf '%s\n' "${files[@]}" | grep -E "$1" || true; }
+
+tools=${NCCL_GATE_DEPS_DIR:-.deps}/python-tools
+if [[ ! -x $tools/bin/mypy ]]; then
+  python3 -m venv "$tools"
+  "$tools/bin/pip" install --quiet 'ruff==0.17.*' 'mypy==2.5.*'
+fi
+
+matching '\.(c|cc|h)$' | xargs -r clang-format --dry-run --Werror
+matching '\.py$' | xargs -r "$tools/bin/ruff" format --check
+matching '\.py$' | xargs -r "$tools/bin/ruff" check
+matching '^(python|bench|scripts)/.*\.py$' |
+  xargs -r "$tools/bin/mypy" --strict --ignore-missing-imports
+matching '\.(c|cc)$' | xargs -r -n 1 -P "${JOBS:-$(nproc)}" clang-tidy --quiet -p "$build" \
+  --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
