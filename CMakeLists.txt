@@ -16,6 +16,7 @@ include(cmake/Targets.cmake)
 
 add_subdirectory(core)
 add_subdirectory(plugin)
+add_subdirectory(cli)
 
 if(NCCL_GATE_TESTS)
   enable_testing()

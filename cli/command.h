@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "absl/status/status.h"
 
 namespace CLI {
@@ -12,10 +10,11 @@ namespace nccl_gate::cli {
 
 enum ExitStatus : int { kExitOk = 0, kExitCannotWork = 1, kExitBadInput = 2 };
 
-// Runs a subcommand whose arguments have been parsed, and returns the exit status.
-using Action = std::function<int()>;
-
 // Prints the error as one line, and returns kExitBadInput.
 int FailInput(const absl::Status& error);
+
+// Each adds a subcommand, whose callback does the work and sets `exit_status`.
+void AddExplainCommand(CLI::App& app, int& exit_status);
+void AddTuneCommand(CLI::App& app, int& exit_status);
 
 }  // namespace nccl_gate::cli

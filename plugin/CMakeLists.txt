@@ -1,0 +1,2 @@
+add_subdirectory(net)
+add_subdirectory(tuner)

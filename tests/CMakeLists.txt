@@ -14,3 +14,6 @@ function(gate_test name)
 endfunction()
 
 add_subdirectory(support)
+add_subdirectory(diagnosis)
+add_subdirectory(net)
+add_subdirectory(tuner)

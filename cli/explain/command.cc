@@ -1,0 +1,3 @@
+#include "cli/command.h"
+
+void nccl_gate::cli::AddExplainCommand(CLI::App&, int&) {}
