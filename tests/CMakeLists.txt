@@ -13,6 +13,29 @@ function(gate_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 180)
 endfunction()
 
+# gate_fuzzer(NAME SOURCES ... DEPS ... CORPUS DIR): a libFuzzer target with a short seeded run.
+# In an ordinary build it is only compiled, so that it cannot rot.
+function(gate_fuzzer name)
+  cmake_parse_arguments(ARG "" "CORPUS" "SOURCES;DEPS" ${ARGN})
+  if(NCCL_GATE_SANITIZE MATCHES fuzzer)
+    add_executable(${name} ${ARG_SOURCES})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers ${name})
+    # libFuzzer adds what it finds to the first directory.
+    file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+    if(ARG_CORPUS)
+      get_filename_component(ARG_CORPUS "${ARG_CORPUS}" ABSOLUTE)
+    endif()
+    add_test(NAME ${name} COMMAND ${name} -seed=1 -runs=50000 -max_total_time=15 -timeout=20
+                                  "${CMAKE_CURRENT_BINARY_DIR}/${name}" ${ARG_CORPUS})
+    set_tests_properties(${name} PROPERTIES LABELS fuzz)
+  else()
+    add_library(${name} OBJECT ${ARG_SOURCES})
+  endif()
+  target_link_libraries(${name} PRIVATE ${ARG_DEPS})
+endfunction()
+add_custom_target(fuzzers)
+
 add_subdirectory(support)
 add_subdirectory(diagnosis)
 add_subdirectory(net)
