@@ -1,1 +1,2 @@
-gate_library(gate_cli_explain SOURCES command.cc DEPS gate_cli)
+gate_library(gate_cli_explain SOURCES command.cc output.cc
+             DEPS gate_cli gate_explain nlohmann_json::nlohmann_json)

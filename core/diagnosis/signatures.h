@@ -33,7 +33,7 @@ struct Signature {
   Certainty certainty;
   Site site;
   // Each is a list of phrases, separated by '|'. The text has one of `key`, has one of `detail`
-  // if that is given, and has none of `unless`.
+  // if that is given, and has none of `unless`. The phrases of `key` have at least eight bytes.
   std::string_view key;
   std::string_view detail = {};
   std::string_view unless = {};

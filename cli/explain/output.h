@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "core/diagnosis/explanation.h"
+
+namespace nccl_gate::cli {
+
+std::string ExplanationText(const LogDigest& digest, const Explanation& explanation);
+std::string ExplanationJson(const LogDigest& digest, const Explanation& explanation);
+
+}  // namespace nccl_gate::cli
