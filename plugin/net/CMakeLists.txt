@@ -1,1 +1,14 @@
 gate_library(gate_net_advice SOURCES advice.cc vendor_plugin.cc DEPS gate_base)
+
+gate_library(gate_net
+  SOURCES address.cc connection.cc cpu_budget.cc device.cc dialer.cc interfaces.cc lane.cc link.cc
+          listener.cc name_filter.cc network.cc rdma.cc ring.cc settings.cc sockets.cc startup.cc
+          tcp_stream.cc wire.cc worker.cc
+  DEPS gate_net_advice)
+
+gate_shared_library(nccl-net-gate SOURCES nccl_log.cc plugin_v8.cc DEPS gate_net)
+if(TARGET nccl-gate-core)
+  target_link_libraries(nccl-net-gate PRIVATE nccl-gate-core)
+else()
+  target_link_options(nccl-net-gate PRIVATE LINKER:-z,undefs)
+endif()

@@ -1,0 +1,51 @@
+#include "plugin/net/nccl_log.h"
+
+#include <atomic>
+#include <functional>
+
+#include "absl/strings/str_cat.h"
+#include "core/entry.h"
+#include "plugin/net/abi_v8.h"
+
+namespace nccl_gate::net {
+namespace {
+
+std::atomic<nccl::Logger> nccl_logger = nullptr;
+std::atomic<size_t> last_warning_hash = 0;
+
+void LogThroughNccl(nccl::LogLevel level, const std::string& message) {
+  if (const nccl::Logger logger = nccl_logger) {
+    logger(level, kNetLogSubsystem, "libnccl-net-gate", 0, "NET/Gate : %s", message.c_str());
+  }
+}
+
+}  // namespace
+
+void SetNcclLogger(nccl::Logger logger) { nccl_logger = logger; }
+
+void LogInfo(const std::string& message) { LogThroughNccl(nccl::kLogInfo, message); }
+
+void LogWarning(const std::string& message) {
+  const size_t hash = std::hash<std::string>()(message);
+  if (last_warning_hash.exchange(hash) != hash) ncclGateCoreLog(message.c_str());
+}
+
+nccl::Result ReportError(std::string_view action, const absl::Status& error) {
+  const std::string message = absl::StrCat(action, ": ", error.message());
+  LogWarning("net plugin: " + message);
+  LogThroughNccl(nccl::kLogWarn, message);
+  switch (error.code()) {
+    case absl::StatusCode::kUnavailable:
+    case absl::StatusCode::kDataLoss:
+      return nccl::kRemoteError;
+    case absl::StatusCode::kFailedPrecondition:
+    case absl::StatusCode::kCancelled:
+      return nccl::kInvalidUsage;
+    case absl::StatusCode::kInvalidArgument:
+      return nccl::kInvalidArgument;
+    default:
+      return nccl::kSystemError;
+  }
+}
+
+}  // namespace nccl_gate::net
