@@ -1,0 +1,28 @@
+// Linked into net_peer, whose definitions come before those of the real core. It shows what the
+// plugin asks of the core, and answers as SCRIPTED_CORE says: "passive", "refuses" or neither.
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "core/entry.h"
+
+namespace {
+
+bool ScriptIs(std::string_view word) {
+  const char* script = std::getenv("SCRIPTED_CORE");
+  return script != nullptr && word == script;
+}
+
+}  // namespace
+
+nccl_gate::nccl::Result ncclGateCoreEnter(const void* nccl_address, nccl_gate::WayIn way) {
+  if (nccl_address != nullptr && way == nccl_gate::WayIn::kNetPlugin) {
+    std::fputs("core entered\n", stderr);
+  }
+  return ScriptIs("refuses") ? nccl_gate::nccl::kInvalidUsage : nccl_gate::nccl::kSuccess;
+}
+
+bool ncclGateCoreMayAct() { return !ScriptIs("passive"); }
+
+void ncclGateCoreLog(const char* message) { std::fprintf(stderr, "nccl-gate: %s\n", message); }
