@@ -1,5 +1,6 @@
 add_subdirectory(base)
 add_subdirectory(nccl)
+add_subdirectory(probe)
 add_subdirectory(report)
 add_subdirectory(policy)
 add_subdirectory(diagnosis)

@@ -5,14 +5,18 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace nccl_gate {
 
 enum class State { kUnknown, kWorks, kBroken };
+inline constexpr std::array kStateNames = {"unknown", "works", "broken"};
 
-// How a trial ended when it did not work.
-enum class Failure { kNone, kRefused, kCrashed, kHung, kWrongBytes };
+// How a trial ended when it did not work. Skipped: there is nothing to try on this machine.
+enum class Failure { kNone, kRefused, kCrashed, kHung, kWrongBytes, kSkipped };
+inline constexpr std::array kFailureNames = {"none", "refused",     "crashed",
+                                             "hung", "wrong-bytes", "skipped"};
 
 struct Outcome {
   State state = State::kUnknown;
@@ -21,8 +25,17 @@ struct Outcome {
   int error = 0;       // Its CUDA or NVML code.
   std::string detail;  // That code as text, or why the state is unknown.
 
+  static Outcome Works() { return {.state = State::kWorks}; }
+  static Outcome Unknown(std::string why) { return {.detail = std::move(why)}; }
+  static Outcome Skipped(std::string why) {
+    return {.failure = Failure::kSkipped, .detail = std::move(why)};
+  }
+
   bool works() const { return state == State::kWorks; }
   bool broken() const { return state == State::kBroken; }
+  bool crashed_or_hung() const { return failure == Failure::kCrashed || failure == Failure::kHung; }
+  // "Not supported" or "not permitted": an answer that no load or timing explains.
+  bool definite() const { return failure == Failure::kRefused && (error == 800 || error == 801); }
   // "cuMemCreate fails with 801 (operation not supported)".
   std::string Describe() const;
   bool operator==(const Outcome&) const = default;
@@ -84,8 +97,9 @@ struct Machine {
   Outcome nvml;
   std::vector<Gpu> gpus;  // The visible ones, in CUDA's order.
   std::vector<Link> links;
-  Outcome multicast;  // Over all visible GPUs.
-  int host_gpus = 0;  // Hidden ones included.
+  Outcome multicast;     // Over all visible GPUs.
+  int host_gpus = 0;     // Hidden ones included.
+  bool amd_cpu = false;  // There NCCL also uses P2P across host bridges.
   SharedMemory shm;
 
   bool operator==(const Machine&) const = default;

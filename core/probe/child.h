@@ -1,0 +1,55 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/base/unique_fd.h"
+
+namespace nccl_gate {
+
+// How long a child may take. Time during which it, or this process, was kept off the CPU does not
+// count, so that a throttled or stopped container is not taken for a hang.
+class Patience {
+ public:
+  Patience(pid_t child, std::chrono::milliseconds limit);
+
+  // False when the time ran out before `socket` had something to read, or closed.
+  bool AwaitReadable(int socket);
+
+ private:
+  std::chrono::nanoseconds TimeSpentWaitingForCpu() const;
+
+  pid_t child_;
+  std::chrono::nanoseconds left_;
+};
+
+// A fork of the helper, which itself never starts CUDA, joined to it by a socket. It dies with
+// the helper, and with this object.
+class Child {
+ public:
+  explicit Child(const std::function<void(int socket)>& body);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  pid_t pid() const { return pid_; }
+  int socket() const { return socket_.get(); }
+  // Hands the socket over, so that the child sees it close when its new owner dies.
+  UniqueFd TakeSocket() { return std::move(socket_); }
+  // Does not wait, so that several can wind down side by side.
+  void Kill() const;
+
+ private:
+  pid_t pid_ = -1;
+  UniqueFd socket_;
+};
+
+bool SendText(int socket, std::string_view text);
+std::optional<std::string> ReceiveText(int socket);
+
+}  // namespace nccl_gate

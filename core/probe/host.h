@@ -1,0 +1,19 @@
+// Facts that need no GPU driver. All are quick to read.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/probe/facts.h"
+
+namespace nccl_gate {
+
+// The names of the /dev/nvidiaN nodes.
+std::vector<std::string> GpuDeviceNodes();
+
+// Sets `shm`, `host_gpus` and `amd_cpu`.
+void ReadHostFacts(Machine& machine);
+
+ProcessFacts ReadProcessFacts();
+
+}  // namespace nccl_gate

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <algorithm>
+
+#include "core/probe/facts.h"
+
+namespace nccl_gate {
+
+// Whether a result holds until the machine changes, rather than for the job that obtained it.
+inline bool IsLasting(const Outcome& outcome) {
+  return outcome.works() || outcome.definite() || outcome.failure == Failure::kSkipped ||
+         outcome.failure == Failure::kWrongBytes;
+}
+
+// Multicast never is: slots and Fabric Manager come and go.
+inline bool IsLasting(const Machine& machine) {
+  const auto lasts = [](const Feature& feature) { return IsLasting(feature.trial); };
+  return !machine.probed_in_process && machine.driver.works() && machine.nvml.works() &&
+         machine.multicast.failure == Failure::kSkipped &&
+         std::all_of(machine.links.begin(), machine.links.end(),
+                     [&](const Link& link) { return lasts(link.p2p); }) &&
+         std::all_of(machine.gpus.begin(), machine.gpus.end(), [&](const Gpu& gpu) {
+           return std::all_of(gpu.features.begin(), gpu.features.end(), lasts);
+         });
+}
+
+}  // namespace nccl_gate

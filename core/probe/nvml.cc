@@ -1,0 +1,159 @@
+#include "core/probe/nvml.h"
+
+#include <dlfcn.h>
+#include <nvml.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/file.h"
+#include "core/base/text.h"
+
+namespace nccl_gate {
+namespace {
+
+// Room for the two contexts of a trial, with as much again to spare for the job.
+constexpr uint64_t kRoomForTrials = 2 * kGiB;
+
+class Nvml {
+ public:
+  explicit Nvml(void* library) : library_(library) {}
+
+  template <typename Function, typename... Arguments>
+  nvmlReturn_t Call(const char* name, Arguments... arguments) {
+    const auto function = reinterpret_cast<Function*>(dlsym(library_, name));
+    last_call_ = name;
+    last_result_ = function == nullptr ? NVML_ERROR_FUNCTION_NOT_FOUND : function(arguments...);
+    return last_result_;
+  }
+
+  Outcome LastFailure() const {
+    const auto text =
+        reinterpret_cast<decltype(&nvmlErrorString)>(dlsym(library_, "nvmlErrorString"));
+    return {State::kBroken, Failure::kRefused, last_call_, last_result_,
+            text == nullptr ? "" : text(last_result_)};
+  }
+
+ private:
+  void* library_;
+  const char* last_call_ = "";
+  nvmlReturn_t last_result_ = NVML_SUCCESS;
+};
+
+#define NVML_OK(name, ...) \
+  (nvml.Call<decltype(name)>(#name __VA_OPT__(, ) __VA_ARGS__) == NVML_SUCCESS)
+
+// NCCL makes these for every GPU of the host, whether the job uses it or not.
+bool MakeRequiredCalls(Nvml& nvml) {
+  unsigned count = 0;
+  if (!NVML_OK(nvmlInit_v2) || !NVML_OK(nvmlDeviceGetCount_v2, &count)) return false;
+  std::vector<nvmlDevice_t> devices(count);
+  for (unsigned index = 0; index < count; ++index) {
+    int major = 0;
+    int minor = 0;
+    if (!NVML_OK(nvmlDeviceGetHandleByIndex_v2, index, &devices[index]) ||
+        !NVML_OK(nvmlDeviceGetCudaComputeCapability, devices[index], &major, &minor)) {
+      return false;
+    }
+  }
+  for (nvmlDevice_t from : devices) {
+    for (nvmlDevice_t to : devices) {
+      nvmlGpuP2PStatus_t status{};
+      if (!NVML_OK(nvmlDeviceGetP2PStatus, from, to, NVML_P2P_CAPS_INDEX_READ, &status) ||
+          !NVML_OK(nvmlDeviceGetP2PStatus, from, to, NVML_P2P_CAPS_INDEX_WRITE, &status)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+// The job is taken to be this session: launchers keep their ranks in it.
+int CountCudaProcessesOfJob() {
+  int count = 0;
+  for (const std::string& name : ListDirectory("/proc")) {
+    pid_t pid = 0;
+    if (!absl::SimpleAtoi(name, &pid) || getsid(pid) != getsid(0) || getpgid(pid) == getpgid(0)) {
+      continue;
+    }
+    const std::string maps = ReadFile(absl::StrCat("/proc/", pid, "/maps"), 64 * kMiB).value_or("");
+    count += maps.find("/dev/nvidia") != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
+
+bool UsedByAnotherJob(Nvml& nvml, nvmlDevice_t device) {
+  std::vector<nvmlProcessInfo_t> users(1024);
+  auto count = static_cast<unsigned>(users.size());
+  if (!NVML_OK(nvmlDeviceGetComputeRunningProcesses_v3, device, &count, users.data())) return false;
+  users.resize(count);
+  std::erase_if(users, [](const nvmlProcessInfo_t& user) {
+    return user.pid != 0 && getsid(static_cast<pid_t>(user.pid)) == getsid(0);
+  });
+  if (users.empty()) return false;
+  // In a container NVML may give the host's process ids, which leaves only counting.
+  const bool ids_are_ours = std::all_of(users.begin(), users.end(), [](const auto& user) {
+    return ReadSystemFile(absl::StrCat("/proc/", user.pid, "/maps")).find("libcuda") !=
+           std::string::npos;
+  });
+  return ids_are_ours || std::ssize(users) > CountCudaProcessesOfJob();
+}
+
+bool IsFull(Nvml& nvml, nvmlDevice_t device) {
+  nvmlMemory_t memory{};
+  return NVML_OK(nvmlDeviceGetMemoryInfo, device, &memory) && memory.free < kRoomForTrials;
+}
+
+bool InFabricClique(Nvml& nvml, nvmlDevice_t device) {
+  nvmlGpuFabricInfo_v2_t fabric{.version = nvmlGpuFabricInfo_v2};
+  return NVML_OK(nvmlDeviceGetGpuFabricInfoV, device,
+                 reinterpret_cast<nvmlGpuFabricInfoV_t*>(&fabric)) &&
+         fabric.state == NVML_GPU_FABRIC_STATE_COMPLETED &&
+         std::any_of(std::begin(fabric.clusterUuid), std::end(fabric.clusterUuid),
+                     [](unsigned char byte) { return byte != 0; });
+}
+
+Path PathBetween(Nvml& nvml, nvmlDevice_t first, nvmlDevice_t second) {
+  nvmlGpuP2PStatus_t status{};
+  if (NVML_OK(nvmlDeviceGetP2PStatus, first, second, NVML_P2P_CAPS_INDEX_NVLINK, &status) &&
+      status == NVML_P2P_STATUS_OK) {
+    return Path::kNvl;
+  }
+  nvmlGpuTopologyLevel_t level{};
+  if (!NVML_OK(nvmlDeviceGetTopologyCommonAncestor, first, second, &level)) return Path::kUnknown;
+  if (level <= NVML_TOPOLOGY_SINGLE) return Path::kPix;
+  if (level == NVML_TOPOLOGY_MULTIPLE) return Path::kPxb;
+  return level == NVML_TOPOLOGY_SYSTEM ? Path::kSys : Path::kPhb;
+}
+
+}  // namespace
+
+Machine ProbeNvml(const std::function<std::vector<std::string>()>& bus_ids) {
+  void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+  if (library == nullptr) {
+    return {.nvml = {State::kBroken, Failure::kRefused, "dlopen", 0, dlerror()}};
+  }
+  Nvml nvml(library);
+  if (!MakeRequiredCalls(nvml)) return {.nvml = nvml.LastFailure()};
+
+  Machine machine{.nvml = Outcome::Works()};
+  std::vector<nvmlDevice_t> devices;
+  for (const std::string& bus_id : bus_ids()) {
+    nvmlDevice_t device{};
+    if (bus_id.empty()) return {.nvml = Outcome::Unknown("the driver gave no bus id")};
+    if (!NVML_OK(nvmlDeviceGetHandleByPciBusId_v2, bus_id.c_str(), &device)) {
+      return {.nvml = nvml.LastFailure()};
+    }
+    machine.gpus.push_back({.in_fabric_clique = InFabricClique(nvml, device),
+                            .busy = IsFull(nvml, device) || UsedByAnotherJob(nvml, device)});
+    for (nvmlDevice_t peer : devices) {
+      machine.links.push_back({.path = PathBetween(nvml, peer, device)});
+    }
+    devices.push_back(device);
+  }
+  return machine;
+}
+
+}  // namespace nccl_gate

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "core/probe/facts.h"
+
+namespace nccl_gate {
+
+// The libcuda that this process has, or would load. Makes no CUDA call.
+std::string FindDriver();
+
+// The longest that ProbeMachine can take.
+std::chrono::milliseconds ProbeTimeLimit();
+
+// Probes through the helper, keeping lasting results of `earlier`. If the helper cannot run, it
+// says so, and reads attributes and makes the harmless trials here, which starts CUDA.
+Machine ProbeMachine(const Machine& earlier);
+
+}  // namespace nccl_gate

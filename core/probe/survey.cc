@@ -1,0 +1,160 @@
+#include "core/probe/survey.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "core/probe/lasting.h"
+#include "core/probe/nvml.h"
+#include "core/probe/referee.h"
+
+namespace nccl_gate {
+namespace {
+
+constexpr const char* kBusy = "the GPU is full, in exclusive mode or used by another job";
+
+void ServeNvml(int socket) {
+  SendMachine(socket, ProbeNvml([&]() -> std::vector<std::string> {
+                const std::string list = ReceiveText(socket).value_or("");
+                if (list.empty()) return {};
+                return absl::StrSplit(list, ' ');
+              }));
+}
+
+void AddNvmlFacts(const std::optional<Machine>& seen, Machine& machine) {
+  machine.nvml = seen ? seen->nvml : Outcome::Unknown("NVML did not answer in the helper");
+  if (!seen || seen->gpus.size() != machine.gpus.size()) return;
+  for (size_t i = 0; i < machine.gpus.size(); ++i) {
+    machine.gpus[i].busy |= seen->gpus[i].busy;
+    machine.gpus[i].in_fabric_clique = seen->gpus[i].in_fabric_clique;
+  }
+  for (size_t i = 0; i < machine.links.size(); ++i) machine.links[i].path = seen->links[i].path;
+}
+
+void KeepLastingResults(const Machine& earlier, Machine& machine) {
+  if (earlier.gpus.size() != machine.gpus.size() || earlier.links.size() != machine.links.size()) {
+    return;
+  }
+  // What was skipped is decided afresh, since the reason may have gone.
+  const auto keep = [](const Feature& old, Feature& feature) {
+    if (IsLasting(old.trial) && old.trial.failure != Failure::kSkipped) feature.trial = old.trial;
+  };
+  for (size_t gpu = 0; gpu < machine.gpus.size(); ++gpu) {
+    for (size_t i = 0; i < kGpuFeatureNames.size(); ++i) {
+      keep(earlier.gpus[gpu].features[i], machine.gpus[gpu].features[i]);
+    }
+  }
+  for (size_t i = 0; i < machine.links.size(); ++i)
+    keep(earlier.links[i].p2p, machine.links[i].p2p);
+}
+
+std::optional<std::string> ReasonToSkip(const Machine& machine, const Gpu& gpu,
+                                        GpuFeature feature) {
+  const auto stalls = [&](GpuFeature other) {
+    return std::any_of(machine.gpus.begin(), machine.gpus.end(),
+                       [&](const Gpu& any) { return any.features[other].trial.crashed_or_hung(); });
+  };
+  // Settings hold for the whole host, so waiting again on every GPU would change nothing.
+  if (stalls(feature)) return "it already crashed or hung on another GPU";
+  switch (feature) {
+    case kFdHandles:
+      if (gpu.features[kVmm].trial.broken() || stalls(kVmm)) return "it needs vmm";
+      break;
+    case kHostMemory:
+    case kFabricHandles:
+      if (!gpu.features[feature].claimed) return "the driver does not offer it";
+      if (stalls(kVmm) || stalls(kFdHandles)) return "it needs vmm and fd_handles";
+      break;
+    default:
+      break;
+  }
+  return std::nullopt;
+}
+
+Outcome TryFeature(Referee& referee, const Machine& machine, int index, GpuFeature feature) {
+  const Gpu& gpu = machine.gpus[index];
+  if (auto reason = ReasonToSkip(machine, gpu, feature)) return Outcome::Skipped(*reason);
+
+  const Outcome control = gpu.busy ? Outcome::Unknown(kBusy) : referee.Control(index);
+  if (!control.works() && (feature == kLegacyIpc || feature == kPinnedShm)) return control;
+  TrialRequest request{TrialKind{feature}, index, index, control.works()};
+  // Importing host memory can fail only between GPUs, when they have no P2P.
+  const int neighbour = (index + 1) % static_cast<int>(machine.gpus.size());
+  if (feature == kHostMemory && control.works() && !machine.gpus[neighbour].busy &&
+      referee.Control(neighbour).works()) {
+    request.other_gpu = neighbour;
+  }
+  const Outcome outcome = referee.Judge(request);
+  return control.works() || outcome.broken()
+             ? outcome
+             : Outcome::Unknown(absl::StrCat(control.detail, "; ", outcome.Describe()));
+}
+
+void TryLinks(Referee& referee, Machine& machine) {
+  std::vector<Link*> links;
+  links.reserve(machine.links.size());
+  for (Link& link : machine.links) links.push_back(&link);
+  std::stable_sort(links.begin(), links.end(),
+                   [](const Link* a, const Link* b) { return a->path < b->path; });
+  bool nearer_is_broken = false;
+  for (Link* link : links) {
+    Outcome& trial = link->p2p.trial;
+    if (trial.state != State::kUnknown) {
+      // Kept from an earlier probe.
+    } else if (!link->p2p.claimed) {
+      trial = Outcome::Skipped("the driver does not offer it");
+    } else if (link->path == Path::kNvl) {
+      trial = Outcome::Skipped("NVLink is taken on trust");
+    } else if (nearer_is_broken) {
+      // NCCL_P2P_LEVEL cannot exclude a pair without excluding all that are as far apart.
+      trial = Outcome::Skipped("a pair at least as close is broken");
+    } else if (machine.gpus[link->first].busy || machine.gpus[link->second].busy) {
+      trial = Outcome::Unknown(kBusy);
+    } else {
+      trial = referee.Judge({TrialKind::kP2p, link->first, link->second, true});
+    }
+    nearer_is_broken |= trial.broken();
+  }
+}
+
+Outcome TryMulticast(Referee& referee, const Machine& machine) {
+  const auto all = [&](auto holds) {
+    return std::all_of(machine.gpus.begin(), machine.gpus.end(), holds);
+  };
+  if (!all([](const Gpu& gpu) { return gpu.multicast_claimed; })) {
+    return Outcome::Skipped("the driver does not offer it");
+  }
+  if (machine.gpus.size() < 2) return Outcome::Skipped("it needs two visible GPUs");
+  if (!all([](const Gpu& gpu) { return !gpu.features[kVmm].trial.broken(); })) {
+    return Outcome::Skipped("it needs vmm");
+  }
+  if (!all([](const Gpu& gpu) { return !gpu.busy; })) return Outcome::Unknown(kBusy);
+  return referee.Judge({TrialKind::kMulticast, 0, static_cast<int>(machine.gpus.size()) - 1, true});
+}
+
+}  // namespace
+
+Machine Survey(const std::string& driver_path, std::chrono::milliseconds deadline,
+               const Machine& earlier) {
+  const Child nvml(ServeNvml);
+  Referee referee(driver_path, deadline);
+  Machine machine = referee.first_worker().AwaitInventory(referee.start_limit());
+  if (!machine.driver.works()) return machine;
+  SendText(nvml.socket(), absl::StrJoin(referee.first_worker().bus_ids(), " "));
+  AddNvmlFacts(AwaitMachine(nvml, referee.start_limit()), machine);
+  KeepLastingResults(earlier, machine);
+
+  for (int gpu = 0; gpu < std::ssize(machine.gpus); ++gpu) {
+    for (size_t feature = 0; feature < kGpuFeatureNames.size(); ++feature) {
+      Outcome& trial = machine.gpus[gpu].features[feature].trial;
+      if (trial.state != State::kUnknown) continue;
+      trial = TryFeature(referee, machine, gpu, static_cast<GpuFeature>(feature));
+    }
+  }
+  TryLinks(referee, machine);
+  machine.multicast = TryMulticast(referee, machine);
+  return machine;
+}
+
+}  // namespace nccl_gate
