@@ -9,7 +9,8 @@
 namespace nccl_gate::net {
 
 inline constexpr int kHostMemory = 1;
-inline constexpr unsigned long kNetLogSubsystem = 16;
+// INIT and NET. NCCL_DEBUG=INFO alone shows only the first.
+inline constexpr unsigned long kLogSubsystems = 1 | 16;
 
 struct PropertiesV8 {
   const char* name;

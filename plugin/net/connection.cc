@@ -11,9 +11,9 @@
 namespace nccl_gate::net {
 namespace {
 
-// Below these sizes, handing a piece to another thread costs more than it saves.
-constexpr size_t kLeastSharedMemoryPiece = 32 * kKiB;
-constexpr size_t kLeastTcpPiece = 64 * kKiB;
+// A smaller piece costs more than it saves. The bar is lower when it gets a thread of its own.
+constexpr size_t kLeastPiece = 64 * kKiB;
+constexpr size_t kLeastParallelPiece = 16 * kKiB;
 constexpr std::chrono::milliseconds kLifelinePeriod{100};
 constexpr size_t kHeaderBytes = sizeof(MessageHeader);
 
@@ -29,9 +29,7 @@ bool Overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
 }  // namespace
 
 Connection::Connection(Link link, Direction direction, WorkerPool& workers)
-    : link_(std::move(link)),
-      direction_(direction),
-      least_piece_(link_.shared_memory ? kLeastSharedMemoryPiece : kLeastTcpPiece) {
+    : link_(std::move(link)), direction_(direction), threads_(workers.size()) {
   for (std::unique_ptr<Stream>& stream : link_.lanes) {
     lanes_.push_back({std::make_shared<Lane>(std::move(stream), direction), workers.Next()});
   }
@@ -87,7 +85,8 @@ void Connection::Release(std::span<const std::byte> memory) {
 }
 
 MessageHeader Connection::PlanMessage(size_t size) {
-  const size_t pieces = std::min(lanes_.size(), size / least_piece_);
+  const size_t in_parallel = std::min(threads_, size / kLeastParallelPiece);
+  const size_t pieces = std::min(lanes_.size(), std::max(in_parallel, size / kLeastPiece));
   const MessageHeader header{.size = static_cast<uint32_t>(size),
                              .pieces = static_cast<uint16_t>(pieces),
                              .first_lane = static_cast<uint16_t>(next_lane_)};

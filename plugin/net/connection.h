@@ -61,7 +61,7 @@ class Connection {
   Link link_;
   const Direction direction_;
   std::vector<StaffedLane> lanes_;
-  size_t least_piece_;
+  const size_t threads_;
   size_t next_lane_ = 0;
 
   std::array<Request, kMaxRequests> requests_;

@@ -15,7 +15,7 @@ std::atomic<size_t> last_warning_hash = 0;
 
 void LogThroughNccl(nccl::LogLevel level, const std::string& message) {
   if (const nccl::Logger logger = nccl_logger) {
-    logger(level, kNetLogSubsystem, "libnccl-net-gate", 0, "NET/Gate : %s", message.c_str());
+    logger(level, kLogSubsystems, "libnccl-net-gate", 0, "NET/Gate : %s", message.c_str());
   }
 }
 

@@ -9,7 +9,7 @@ namespace nccl_gate::net {
 namespace {
 
 constexpr int kMostDefaultThreads = 8;
-constexpr uint8_t kSharedMemoryLanes = 4;
+constexpr uint8_t kSharedMemoryLanes = 8;
 // NCCL does not say when it abandons a connect, as it does on abort.
 constexpr std::chrono::minutes kAbandonedAfter{10};
 
