@@ -15,6 +15,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(core)
+add_subdirectory(wrapper)
 add_subdirectory(plugin)
 add_subdirectory(cli)
 

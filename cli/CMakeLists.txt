@@ -1,4 +1,4 @@
-gate_library(gate_cli SOURCES command.cc DEPS gate_base CLI11::CLI11)
+gate_library(gate_cli SOURCES command.cc find_nccl.cc DEPS gate_diagnosis CLI11::CLI11)
 # CLI11 is slow to optimise, and parsing arguments takes no time.
 target_compile_options(gate_cli PUBLIC -O0)
 

@@ -3,6 +3,8 @@
 // All are thread-safe and throw nothing. `nccl_address` is any address inside the NCCL in question.
 #pragma once
 
+#include <cstddef>
+
 #include "core/base/boundary.h"
 #include "core/nccl/abi.h"
 
@@ -32,6 +34,25 @@ NCCL_GATE_EXPORT void ncclGateCoreTunerView(const void* nccl_address, nccl_gate:
 
 // False in the modes `report` and `off`.
 NCCL_GATE_EXPORT bool ncclGateCoreMayAct();
+NCCL_GATE_EXPORT bool ncclGateCoreIsStrict();
 
 // One "nccl-gate:" line, wherever the host has routed the log. Silent in the mode `off`.
 NCCL_GATE_EXPORT void ncclGateCoreLog(const char* message);
+
+// What NCCL should see for a variable: the gate's value, or else the environment's.
+NCCL_GATE_EXPORT const char* ncclGateCoreSetting(const char* name);
+
+// Enters, then runs `create(context)`, an NCCL call that makes a communicator of `ranks` ranks
+// (0: not known), and watches over it.
+NCCL_GATE_EXPORT nccl_gate::nccl::Result ncclGateCoreCreate(
+    const void* nccl_address, int ranks, nccl_gate::nccl::Result (*create)(void*), void* context);
+
+// Says why a call has failed, once for each distinct failure. Makes no CUDA call and never probes.
+NCCL_GATE_EXPORT void ncclGateCoreExplain(const void* nccl_address, const void* caller);
+
+// The public C API, which include/nccl_gate/nccl_gate.h describes.
+NCCL_GATE_EXPORT bool ncclGateCoreSetMode(int mode);
+NCCL_GATE_EXPORT void ncclGateCoreSetLog(void (*sink)(const char*, void*), void* context);
+NCCL_GATE_EXPORT size_t ncclGateCoreReport(const void* nccl_address, char* buffer, size_t size);
+// The verdict as a number, or -1 when there is none.
+NCCL_GATE_EXPORT int ncclGateCoreVerdict(const void* nccl_address);

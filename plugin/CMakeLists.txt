@@ -1,2 +1,3 @@
+add_subdirectory(env)
 add_subdirectory(net)
 add_subdirectory(tuner)

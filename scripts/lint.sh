@@ -16,7 +16,7 @@ if [[ ! -x $tools/bin/mypy ]]; then
   "$tools/bin/pip" install --quiet 'ruff==0.17.*' 'mypy==2.5.*'
 fi
 
-matching '\.(c|cc|h)$' | xargs -r clang-format --dry-run --Werror
+matching '\.(c|cc|h|hpp)$' | xargs -r clang-format --dry-run --Werror
 matching '\.py$' | xargs -r "$tools/bin/ruff" format --check
 matching '\.py$' | xargs -r "$tools/bin/ruff" check
 matching '^(python|bench|scripts)/.*\.py$' |

@@ -19,7 +19,9 @@ Verdict Plan::verdict() const {
 }
 
 bool Plan::StrictRefuses() const {
-  return !findings.empty() && findings.front().handling <= Handling::kOverride;
+  return std::any_of(findings.begin(), findings.end(), [](const PlannedFinding& entry) {
+    return entry.handling != Handling::kRepair;
+  });
 }
 
 }  // namespace nccl_gate

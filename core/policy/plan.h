@@ -17,6 +17,8 @@ enum class Repair { kMemoryPools, kSharedMemory, kMemlock, kThreadStack };
 inline constexpr std::array kRepairNames = {"memory-pools", "shared-memory", "memlock",
                                             "thread-stack"};
 
+inline constexpr size_t kRepairedThreadStack = size_t{16} << 20;
+
 // What the gate can do about a finding, most serious first.
 enum class Handling {
   kRefuse,    // Nothing helps: the verdict is `unworkable`.
@@ -37,7 +39,7 @@ struct Plan {
 
   void Add(Handling handling, Finding finding);
   Verdict verdict() const;
-  // Whether strict mode fails the init.
+  // Strict mode fails the init for anything but a plain repair.
   bool StrictRefuses() const;
 };
 

@@ -1,11 +1,13 @@
 #include "core/probe/host.h"
 
 #include <ifaddrs.h>
+#include <linux/capability.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -36,6 +38,12 @@ bool HasAmdCpu() {
 #else
   return false;
 #endif
+}
+
+bool MayLockAnyAmount() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+  return syscall(SYS_capget, &header, sets) == 0 && (sets[0].effective >> CAP_IPC_LOCK & 1) != 0;
 }
 
 std::optional<uint64_t> Finite(rlim_t limit) {
@@ -85,7 +93,7 @@ ProcessFacts ReadProcessFacts() {
   for (const std::string& node : ListDirectory("/dev/infiniband")) {
     process.rdma_devices += node.starts_with("uverbs") ? 1 : 0;
   }
-  if (rlimit limit{}; getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
+  if (rlimit limit{}; !MayLockAnyAmount() && getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
     process.memlock_soft = Finite(limit.rlim_cur);
     process.memlock_hard = Finite(limit.rlim_max);
   }

@@ -1,0 +1,96 @@
+// Rules on this process's limits and network interfaces.
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "core/base/text.h"
+#include "core/nccl/abi.h"
+#include "core/policy/planner.h"
+
+namespace nccl_gate {
+namespace {
+
+// NCCL's filter: "^" inverts, "=" asks for whole names, and a ":port" is ignored.
+bool PassesFilter(std::string_view filter, std::string_view name) {
+  const bool inverted = absl::ConsumePrefix(&filter, "^");
+  const bool exact = absl::ConsumePrefix(&filter, "=");
+  bool has_entry = false;
+  for (std::string_view entry : absl::StrSplit(filter, ',')) {
+    entry = entry.substr(0, entry.find(':'));
+    if (entry.empty()) continue;
+    has_entry = true;
+    if (exact ? name == entry : name.starts_with(entry)) return !inverted;
+  }
+  return has_entry == inverted;
+}
+
+}  // namespace
+
+void PlanMemlock(Planner& planner) {
+  // A few RDMA connections register this much.
+  constexpr uint64_t kEnough = 256 * kMiB;
+  const ProcessFacts& process = planner.facts.process;
+  const uint64_t soft = process.memlock_soft.value_or(kEnough);
+  if (process.rdma_devices == 0 || soft >= kEnough ||
+      planner.Effective("NCCL_IB_DISABLE", 0) != 0) {
+    return;
+  }
+  const std::string evidence = absl::StrCat("there are RDMA devices, and only ", FormatBytes(soft),
+                                            " of memory may be locked");
+  if (process.memlock_hard.value_or(UINT64_MAX) > soft) {
+    planner.plan.repairs.insert(Repair::kMemlock);
+    planner.plan.Add(Handling::kRepair, {Cause::kMemlockLow, evidence,
+                                         "raising the soft limit to the hard one: no cost"});
+  }
+  if (process.memlock_hard.value_or(kEnough) < kEnough) {
+    planner.plan.Add(Handling::kWarn, {Cause::kMemlockLow, evidence,
+                                       std::string(Lookup(Cause::kMemlockLow).remedy)});
+  }
+}
+
+void PlanThreadStack(Planner& planner) {
+  const ProcessFacts& process = planner.facts.process;
+  if (!process.stack_unlimited || process.thread_stack >= kRepairedThreadStack ||
+      planner.NcclFrom(nccl::Version(2, 28))) {
+    return;
+  }
+  planner.plan.repairs.insert(Repair::kThreadStack);
+  planner.plan.Add(Handling::kRepair,
+                   {Cause::kStackUnlimited,
+                    absl::StrCat("with `ulimit -s unlimited` new threads get a stack of ",
+                                 FormatBytes(process.thread_stack)),
+                    absl::StrCat("raising that to ", FormatBytes(kRepairedThreadStack),
+                                 ": only address space")});
+}
+
+void PlanInterfaces(Planner& planner) {
+  const auto& interfaces = planner.facts.process.interfaces;
+  if (!interfaces) return;
+  const UserSetting* filter = planner.user.Find("NCCL_SOCKET_IFNAME");
+  // NCCL disregards a value of a single character.
+  if (filter != nullptr && filter->value.size() < 2) filter = nullptr;
+  const UserSetting* family_setting = planner.user.Find("NCCL_SOCKET_FAMILY");
+  const std::string family = family_setting == nullptr ? "" : family_setting->value;
+
+  std::vector<std::string_view> usable;
+  for (const Interface& interface : *interfaces) {
+    if ((family == "AF_INET" && !interface.ipv4) || (family == "AF_INET6" && !interface.ipv6)) {
+      continue;
+    }
+    if (filter == nullptr || PassesFilter(filter->value, interface.name)) return;
+    usable.push_back(interface.name);
+  }
+  planner.plan.Add(
+      Handling::kRefuse,
+      usable.empty()
+          ? Finding{Cause::kBadInterface,
+                    absl::StrCat("no interface is up with an address ", family),
+                    "bring one up (ip link set lo up), or unset NCCL_SOCKET_FAMILY"}
+          : Finding{Cause::kBadInterface,
+                    absl::StrCat("NCCL_SOCKET_IFNAME=", filter->value, " from ", filter->source,
+                                 " matches no interface"),
+                    absl::StrCat("unset it, or choose from ", absl::StrJoin(usable, ", "))});
+}
+
+}  // namespace nccl_gate

@@ -1,0 +1,72 @@
+// Rules on NCCL's files in /dev/shm.
+
+#include "absl/strings/str_cat.h"
+#include "core/base/text.h"
+#include "core/nccl/abi.h"
+#include "core/policy/planner.h"
+
+namespace nccl_gate {
+namespace {
+
+bool UsesHostMemoryFiles(const Planner& planner) {
+  return !planner.UsesCuMemHost() || planner.Breakage(kHostMemory);
+}
+
+bool HasPairWithoutP2p(const Planner& planner) {
+  const std::vector<Link>& links = planner.machine.links;
+  return planner.Effective("NCCL_P2P_DISABLE", 0) == 1 || links.empty() ||
+         std::any_of(links.begin(), links.end(), [](const Link& link) {
+           return !link.p2p.usable() || link.path != Path::kNvl;
+         });
+}
+
+// The number of ranks and communicators is not known yet, so this is generous: arming the repair
+// costs nothing until NCCL really runs out.
+uint64_t WorstCaseNeed(const Planner& planner) {
+  constexpr uint64_t kLinkBytes = 10 * kMiB;
+  constexpr uint64_t kLinksOfRank = 4;
+  const uint64_t proxy_pool = (planner.NcclBefore(nccl::Version(2, 31)) ? 33 : 66) * kMiB;
+  const uint64_t links = HasPairWithoutP2p(planner) ? kLinksOfRank * kLinkBytes : 0;
+  // Without cuMem every communicator makes its files at init, used or not.
+  const uint64_t communicators = UsesHostMemoryFiles(planner) ? 4 : 2;
+  const uint64_t ranks = std::max(planner.machine.host_gpus, 2);
+  return ranks * communicators * (proxy_pool + links);
+}
+
+}  // namespace
+
+void PlanPinning(Planner& planner) {
+  const std::optional<std::string> evidence = planner.Breakage(kPinnedShm);
+  if (!evidence || planner.Effective("NCCL_SHM_DISABLE", 0) == 1) return;
+  if (UsesHostMemoryFiles(planner)) {
+    planner.TurnOff(Cause::kShmUnpinnable, *evidence,
+                    {"NCCL_SHM_DISABLE", "1", "pairs without P2P use the network, which is slower"},
+                    planner.user.Integer("NCCL_SHM_DISABLE") == 0);
+  } else {
+    // Between processes, cuMem host memory takes the files' place; that must keep its speed.
+    planner.plan.Add(Handling::kWarn,
+                     {Cause::kShmUnpinnable, *evidence,
+                      "if one process holds several ranks, set NCCL_SHM_DISABLE=1"});
+  }
+}
+
+void PlanSharedMemory(Planner& planner) {
+  const SharedMemory& shm = planner.machine.shm;
+  if (!shm.exists) {
+    planner.plan.Add(Handling::kRefuse, {Cause::kShmTooSmall, "/dev/shm does not exist",
+                                         "create it; NCCL needs it to be there, even if empty"});
+    return;
+  }
+  const uint64_t need = WorstCaseNeed(planner);
+  if (shm.writable && shm.available.value_or(need) >= need) return;
+  planner.plan.repairs.insert(Repair::kSharedMemory);
+  planner.plan.Add(
+      Handling::kRepair,
+      {Cause::kShmTooSmall,
+       shm.writable ? absl::StrCat("/dev/shm has ", FormatBytes(shm.available.value_or(0)),
+                                   " free and NCCL may need ", FormatBytes(need))
+                    : "/dev/shm is read-only",
+       "what does not fit will go in anonymous memory: no cost in speed"});
+}
+
+}  // namespace nccl_gate

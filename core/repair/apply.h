@@ -1,0 +1,12 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "core/policy/plan.h"
+#include "core/repair/module.h"
+
+namespace nccl_gate {
+
+// Calls must not overlap.
+absl::Status ApplyRepair(Repair repair, const Module& nccl);
+
+}  // namespace nccl_gate

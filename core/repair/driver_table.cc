@@ -1,0 +1,117 @@
+#include "core/repair/driver_table.h"
+
+#include <dlfcn.h>
+
+#include <string_view>
+
+namespace nccl_gate {
+namespace {
+
+using LookupV1 = CUresult (*)(const char*, void**, int, cuuint64_t);
+using LookupV2 = CUresult (*)(const char*, void**, int, cuuint64_t,
+                              CUdriverProcAddressQueryResult*);
+
+constexpr int kFirstVersionWithLookupV2 = 12000;
+// The hooks have the signatures of this version. cuMemFree took a 32-bit address before 3.2.
+constexpr int kHookedVersion = 11020;
+constexpr int kFirstVersionWithWidePointers = 3020;
+
+std::atomic<LookupV1> driver_lookup_v1;
+std::atomic<LookupV2> driver_lookup_v2;
+std::span<const DriverHook> active_hooks;
+
+CUresult HookedLookupV1(const char* name, void** function, int version, cuuint64_t flags);
+CUresult HookedLookupV2(const char* name, void** function, int version, cuuint64_t flags,
+                        CUdriverProcAddressQueryResult* status);
+
+// The first answer stays: a later one could be a layer that leads back to the hook.
+template <typename Pointer>
+void Remember(std::atomic<Pointer>& slot, void* found) {
+  Pointer none = nullptr;
+  slot.compare_exchange_strong(none, reinterpret_cast<Pointer>(found));
+}
+
+void* HookLookup(void* found, bool is_v2) {
+  if (is_v2) {
+    Remember(driver_lookup_v2, found);
+    return reinterpret_cast<void*>(HookedLookupV2);
+  }
+  Remember(driver_lookup_v1, found);
+  return reinterpret_cast<void*>(HookedLookupV1);
+}
+
+void Substitute(std::string_view name, void*& function, int version, cuuint64_t flags) {
+  if (function == nullptr || version < kFirstVersionWithWidePointers) return;
+  // The runtime asks the lookup function for itself, and uses the answer from then on.
+  if (name == "cuGetProcAddress")
+    function = HookLookup(function, version >= kFirstVersionWithLookupV2);
+  const auto null_stream = (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0
+                               ? DriverHook::kPerThread
+                               : DriverHook::kLegacy;
+  for (const DriverHook& hook : active_hooks) {
+    if (name != hook.name) continue;
+    if (hook.null_stream != DriverHook::kAny && hook.null_stream != null_stream) continue;
+    Remember(*hook.original, function);
+    function = hook.replacement;
+  }
+}
+
+CUresult HookedLookupV1(const char* name, void** function, int version, cuuint64_t flags) {
+  const CUresult result = driver_lookup_v1.load()(name, function, version, flags);
+  if (result == CUDA_SUCCESS) Substitute(name, *function, version, flags);
+  return result;
+}
+
+CUresult HookedLookupV2(const char* name, void** function, int version, cuuint64_t flags,
+                        CUdriverProcAddressQueryResult* status) {
+  const CUresult result = driver_lookup_v2.load()(name, function, version, flags, status);
+  if (result == CUDA_SUCCESS) Substitute(name, *function, version, flags);
+  return result;
+}
+
+void* HookedDlsym(void* handle, const char* name) {
+  const bool is_v2 = std::string_view(name) == "cuGetProcAddress_v2";
+  // A tail call, so that the loader still sees NCCL as the caller.
+  if (!is_v2 && std::string_view(name) != "cuGetProcAddress") return dlsym(handle, name);
+  void* found = dlsym(handle, name);
+  return found == nullptr ? nullptr : HookLookup(found, is_v2);
+}
+
+// The address that a runtime which is already running was given.
+void* AskDriver(const Driver& driver, const char* name, cuuint64_t flags) {
+  void* function = nullptr;
+  if (void* lookup = dlsym(driver.handle, "cuGetProcAddress_v2")) {
+    CUdriverProcAddressQueryResult status{};
+    reinterpret_cast<LookupV2>(lookup)(name, &function, kHookedVersion, flags, &status);
+  } else if (lookup = dlsym(driver.handle, "cuGetProcAddress"); lookup != nullptr) {
+    reinterpret_cast<LookupV1>(lookup)(name, &function, kHookedVersion, flags);
+  }
+  return function;
+}
+
+}  // namespace
+
+absl::Status HookDriverTable(const Module& nccl, const Driver& driver,
+                             std::span<const DriverHook> hooks) {
+  if (active_hooks.empty()) active_hooks = hooks;
+  // The import first: a runtime that starts on another thread is then caught one way or the other.
+  absl::Status redirected = nccl.RedirectImport("dlsym", reinterpret_cast<void*>(HookedDlsym));
+  if (!redirected.ok()) return redirected;
+  for (const DriverHook& hook : hooks) {
+    void* function = AskDriver(driver, hook.name,
+                               hook.null_stream == DriverHook::kPerThread
+                                   ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
+                                   : CU_GET_PROC_ADDRESS_DEFAULT);
+    if (function == nullptr || !nccl.DataHolds(function)) continue;
+    Remember(*hook.original, function);
+    nccl.ExchangeInData(function, hook.replacement);
+  }
+  return absl::OkStatus();
+}
+
+bool HasStartedCuda(const Module& nccl, const Driver& driver) {
+  const void* function = AskDriver(driver, "cuDeviceGet", CU_GET_PROC_ADDRESS_DEFAULT);
+  return function != nullptr && nccl.DataHolds(function);
+}
+
+}  // namespace nccl_gate

@@ -1,0 +1,30 @@
+// NCCL links the CUDA runtime statically, so no driver function can be interposed. That runtime
+// asks the driver for each function once, and keeps the addresses in a table in NCCL's data.
+#pragma once
+
+#include <atomic>
+#include <span>
+
+#include "core/nccl/driver.h"
+#include "core/repair/module.h"
+
+namespace nccl_gate {
+
+struct DriverHook {
+  const char* name;  // As cuGetProcAddress knows it, with no version suffix.
+  void* replacement;
+  // Receives the driver's function before `replacement` can be called.
+  std::atomic<void*>* original;
+  // For a function that takes a stream: which meaning of the null stream this hook stands for.
+  enum { kAny, kLegacy, kPerThread } null_stream = kAny;
+};
+
+// Puts the hooks in NCCL's table, whether its runtime has started yet or not.
+// `hooks` must live as long as the process, and be the same in every call.
+absl::Status HookDriverTable(const Module& nccl, const Driver& driver,
+                             std::span<const DriverHook> hooks);
+
+// Whether NCCL has made a CUDA call.
+bool HasStartedCuda(const Module& nccl, const Driver& driver);
+
+}  // namespace nccl_gate

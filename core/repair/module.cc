@@ -1,0 +1,151 @@
+#include "core/repair/module.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "core/base/file.h"
+
+namespace nccl_gate {
+namespace {
+
+#if defined(__x86_64__)
+constexpr uint32_t kImportTypes[] = {R_X86_64_JUMP_SLOT, R_X86_64_GLOB_DAT};
+#elif defined(__aarch64__)
+constexpr uint32_t kImportTypes[] = {R_AARCH64_JUMP_SLOT, R_AARCH64_GLOB_DAT};
+#else
+#error "NCCL exists for x86-64 and aarch64 only"
+#endif
+
+uintptr_t PageSize() { return static_cast<uintptr_t>(sysconf(_SC_PAGESIZE)); }
+uintptr_t PageOf(uintptr_t address) { return address & ~(PageSize() - 1); }
+
+// Reads across NCCL's variables, and the padding between them, while its threads may run.
+__attribute__((no_sanitize("address", "thread"))) void** FindWord(void** from, void** end,
+                                                                  const void* value) {
+  while (from < end && __atomic_load_n(from, __ATOMIC_RELAXED) != value) ++from;
+  return from;
+}
+
+}  // namespace
+
+Module::Module(const dl_phdr_info& info)
+    : base_(info.dlpi_addr), segments_(info.dlpi_phdr, info.dlpi_phnum) {}
+
+std::optional<Module> Module::Containing(const void* address) {
+  struct Search {
+    const void* address;
+    std::optional<Module> module;
+    const char* name;
+  } search{address};
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* data) {
+        auto& state = *static_cast<Search*>(data);
+        if (!Module(*info).Contains(state.address)) return 0;
+        state.module = Module(*info);
+        state.name = info->dlpi_name;
+        return 1;
+      },
+      &search);
+  // Allocated only now: an exception must not leave the loader's lock held.
+  if (search.module) search.module->name_ = search.name;
+  return search.module;
+}
+
+bool Module::Contains(const void* address) const {
+  return std::any_of(segments_.begin(), segments_.end(), [&](const ElfW(Phdr) & segment) {
+    return segment.p_type == PT_LOAD &&
+           reinterpret_cast<uintptr_t>(address) - base_ - segment.p_vaddr < segment.p_memsz;
+  });
+}
+
+std::string Module::path() const { return name_.empty() ? "/proc/self/exe" : name_; }
+
+void* Module::Export(const char* name) const {
+  // The handle is kept, so that an NCCL with redirected imports is never unloaded and replaced.
+  void* handle = dlopen(name_.empty() ? nullptr : name_.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  void* function = handle == nullptr ? nullptr : dlsym(handle, name);
+  return Contains(function) ? function : nullptr;
+}
+
+const ElfW(Phdr) * Module::FindSegment(ElfW(Word) type) const {
+  for (const ElfW(Phdr) & segment : segments_) {
+    if (segment.p_type == type) return &segment;
+  }
+  return nullptr;
+}
+
+bool Module::IsProtected(uintptr_t address) const {
+  const ElfW(Phdr)* relro = FindSegment(PT_GNU_RELRO);
+  // The loader rounds both ends down.
+  return relro != nullptr && address >= PageOf(base_ + relro->p_vaddr) &&
+         address < PageOf(base_ + relro->p_vaddr + relro->p_memsz);
+}
+
+absl::Status Module::WriteSlot(uintptr_t slot, void* value) const {
+  void* page = reinterpret_cast<void*>(PageOf(slot));
+  const bool is_protected = IsProtected(slot);
+  if (is_protected && mprotect(page, PageSize(), PROT_READ | PROT_WRITE) != 0) {
+    return ErrnoError("mprotect");
+  }
+  __atomic_store_n(reinterpret_cast<void**>(slot), value, __ATOMIC_RELEASE);
+  if (is_protected) mprotect(page, PageSize(), PROT_READ);
+  return absl::OkStatus();
+}
+
+absl::Status Module::RedirectImport(std::string_view symbol, void* replacement) const {
+  absl::Status result = absl::NotFoundError(absl::StrCat(path(), " does not import ", symbol));
+  const ElfW(Phdr)* dynamic = FindSegment(PT_DYNAMIC);
+  if (dynamic == nullptr) return result;
+  const auto value = [&](ElfW(Sxword) tag) -> uintptr_t {
+    const auto* entry = reinterpret_cast<const ElfW(Dyn)*>(base_ + dynamic->p_vaddr);
+    while (entry->d_tag != DT_NULL && entry->d_tag != tag) ++entry;
+    return entry->d_tag == tag ? entry->d_un.d_val : 0;
+  };
+  // glibc relocates these entries in place, unless the section is read-only.
+  const auto address = [&](ElfW(Sxword) tag) {
+    return value(tag) < base_ ? base_ + value(tag) : value(tag);
+  };
+  const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(address(DT_SYMTAB));
+  const auto* names = reinterpret_cast<const char*>(address(DT_STRTAB));
+
+  for (const auto& [table, size] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
+    for (const ElfW(Rela) & relocation :
+         std::span(reinterpret_cast<const ElfW(Rela)*>(address(table)),
+                   value(size) / sizeof(ElfW(Rela)))) {
+      const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+      if (type != kImportTypes[0] && type != kImportTypes[1]) continue;
+      if (symbol != names + symbols[ELF64_R_SYM(relocation.r_info)].st_name) continue;
+      result = WriteSlot(base_ + relocation.r_offset, replacement);
+      if (!result.ok()) return result;
+    }
+  }
+  return result;
+}
+
+void Module::FindInData(const void* pointer, auto found) const {
+  for (const ElfW(Phdr) & segment : segments_) {
+    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) continue;
+    constexpr uintptr_t kMask = sizeof(void*) - 1;
+    auto** word = reinterpret_cast<void**>((base_ + segment.p_vaddr + kMask) & ~kMask);
+    auto** end = reinterpret_cast<void**>((base_ + segment.p_vaddr + segment.p_memsz) & ~kMask);
+    for (; (word = FindWord(word, end, pointer)) < end; ++word) {
+      if (!IsProtected(reinterpret_cast<uintptr_t>(word))) found(word);
+    }
+  }
+}
+
+bool Module::DataHolds(const void* pointer) const {
+  bool holds = false;
+  FindInData(pointer, [&](void**) { holds = true; });
+  return holds;
+}
+
+void Module::ExchangeInData(const void* pointer, void* replacement) const {
+  FindInData(pointer, [&](void** word) { __atomic_store_n(word, replacement, __ATOMIC_RELEASE); });
+}
+
+}  // namespace nccl_gate

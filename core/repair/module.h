@@ -1,0 +1,45 @@
+#pragma once
+
+#include <link.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace nccl_gate {
+
+// One loaded ELF object: NCCL, or the program that it is linked into. Changes touch this object's
+// own memory and nothing else in the process.
+class Module {
+ public:
+  static std::optional<Module> Containing(const void* address);
+
+  bool Contains(const void* address) const;
+  std::string path() const;
+  // A function that it exports, or null.
+  void* Export(const char* name) const;
+
+  // Points every import slot for `symbol` at `replacement`. NotFound if there is none.
+  absl::Status RedirectImport(std::string_view symbol, void* replacement) const;
+
+  bool DataHolds(const void* pointer) const;
+  void ExchangeInData(const void* pointer, void* replacement) const;
+
+ private:
+  explicit Module(const dl_phdr_info& info);
+
+  const ElfW(Phdr) * FindSegment(ElfW(Word) type) const;
+  bool IsProtected(uintptr_t address) const;
+  absl::Status WriteSlot(uintptr_t slot, void* value) const;
+  // Calls `found` with each writable word that equals `pointer`.
+  void FindInData(const void* pointer, auto found) const;
+
+  uintptr_t base_;
+  std::string name_;
+  std::span<const ElfW(Phdr)> segments_;
+};
+
+}  // namespace nccl_gate

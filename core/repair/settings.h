@@ -1,0 +1,22 @@
+// Settings reach NCCL through its own getenv import. setenv would race with the host's threads
+// and leak into its children.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/repair/module.h"
+
+namespace nccl_gate {
+
+// From now on, NCCL sees these values. Calls must not overlap.
+absl::Status ServeSettings(const Module& nccl, const std::map<std::string, std::string>& settings);
+
+// The served value, or else the environment's. Takes no lock.
+const char* SettingForNccl(const char* name);
+
+bool NcclHasAskedFor(const std::string& name);
+
+}  // namespace nccl_gate

@@ -1,0 +1,140 @@
+#include "core/repair/shared_memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include <atomic>
+#include <cstdarg>
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "core/base/boundary.h"
+#include "core/base/log.h"
+#include "core/repair/segment_server.h"
+
+namespace nccl_gate {
+namespace {
+
+bool IsSegment(std::string_view path) { return path.starts_with("/dev/shm/nccl-"); }
+
+// NCCL sizes a segment straight after creating it, on the same thread.
+struct NewFile {
+  int fd = -1;
+  char path[64] = {};
+};
+thread_local NewFile last_created;
+
+// Runs `repair` after a call has failed. If that does not help either, the first error stands.
+int Recover(auto repair) {
+  const int first_error = errno;
+  const int result = AtBoundary(-1, repair);
+  if (result < 0) errno = first_error;
+  return result;
+}
+
+UniqueFd AnonymousFile() {
+  UniqueFd memory(memfd_create("nccl-gate-shm", MFD_CLOEXEC));
+  if (memory) fchmod(memory.get(), S_IRUSR | S_IWUSR);
+  return memory;
+}
+
+int CreateWithoutFile(char* path) {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  UniqueFd memory = AnonymousFile();
+  unsigned char random[6];
+  char* suffix = path + std::strlen(path) - sizeof random;
+  for (int attempt = 0; memory && attempt < 16; ++attempt) {
+    if (getrandom(random, sizeof random, 0) != sizeof random) break;
+    for (size_t i = 0; i < sizeof random; ++i) suffix[i] = kLetters[random[i] % kLetters.size()];
+    if (access(path, F_OK) != 0 && PublishSegment(path, memory.get())) return memory.Release();
+  }
+  return -1;
+}
+
+// The descriptor keeps its number and the segment its name, so NCCL notices nothing.
+int ReplaceFile(const NewFile& file, int mode, off_t offset, off_t length) {
+  const UniqueFd memory = AnonymousFile();
+  if (!memory || TEMP_FAILURE_RETRY(fallocate(memory.get(), mode, offset, length)) != 0 ||
+      !PublishSegment(file.path, memory.get())) {
+    return -1;
+  }
+  unlink(file.path);
+  return dup3(memory.get(), file.fd, O_CLOEXEC) < 0 ? -1 : 0;
+}
+
+int HookedMkstemp(char* path) {
+  const int fd = mkstemp(path);
+  last_created = {};
+  if (!IsSegment(path)) return fd;
+  if (fd < 0) {
+    return errno == EINTR || errno == EINVAL ? fd
+                                             : Recover([&] { return CreateWithoutFile(path); });
+  }
+  last_created.fd = fd;
+  std::string_view(path).copy(last_created.path, sizeof last_created.path - 1);
+  return fd;
+}
+
+int HookedFallocate(int fd, int mode, off_t offset, off_t length) {
+  const int result = fallocate(fd, mode, offset, length);
+  if (fd != last_created.fd || (result != 0 && errno == EINTR)) return result;
+  const NewFile file = std::exchange(last_created, {});
+  return result == 0 ? 0 : Recover([&] { return ReplaceFile(file, mode, offset, length); });
+}
+
+int HookedOpen(const char* path, int flags, ...) {
+  mode_t mode = 0;
+  if ((flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE) {
+    va_list arguments;
+    va_start(arguments, flags);
+    mode = va_arg(arguments, mode_t);
+    va_end(arguments);
+  }
+  // NCCL passes null for a network interface with no device behind it, and expects this answer.
+  if (path == nullptr) {
+    errno = EFAULT;
+    return -1;
+  }
+  const int fd = open(path, flags, mode);
+  if (fd >= 0 || !IsSegment(path) || errno == EINTR) return fd;
+  return Recover([&] {
+    UniqueFd memory = FetchSegment(path);
+    static std::atomic_flag said;
+    if (!memory && !said.test_and_set()) {
+      Log(absl::StrCat("shm-too-small: ", path,
+                       " is neither a file nor on offer from another rank; "
+                       "its creator has ended, or runs as another user or in another network "
+                       "namespace, in which case /dev/shm must be enlarged"));
+    }
+    return memory.Release();
+  });
+}
+
+int HookedUnlink(const char* path) {
+  const int result = unlink(path);
+  if (result == 0 || errno == EFAULT || !IsSegment(path)) return result;
+  return Recover([&] { return WithdrawSegment(path) ? 0 : -1; });
+}
+
+}  // namespace
+
+absl::Status SpillSharedMemory(const Module& nccl) {
+  // Openers before creators, so that a failure half way leaves no segment that cannot be opened.
+  const std::pair<const char*, void*> hooks[] = {
+      {"open", reinterpret_cast<void*>(HookedOpen)},
+      {"unlink", reinterpret_cast<void*>(HookedUnlink)},
+      {"fallocate", reinterpret_cast<void*>(HookedFallocate)},
+      {"mkstemp", reinterpret_cast<void*>(HookedMkstemp)}};
+  for (const auto& [name, hook] : hooks) {
+    // A build with large-file support imports the same functions under other names.
+    const bool has_twin = nccl.RedirectImport(absl::StrCat(name, "64"), hook).ok();
+    absl::Status redirected = nccl.RedirectImport(name, hook);
+    if (!redirected.ok() && !has_twin) return redirected;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace nccl_gate

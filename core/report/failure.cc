@@ -1,0 +1,73 @@
+#include "core/report/failure.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "core/diagnosis/settings_reader.h"
+#include "core/diagnosis/signatures.h"
+#include "core/policy/policy.h"
+#include "core/probe/host.h"
+
+namespace nccl_gate {
+namespace {
+
+// The finding that is still in force, if there is one.
+std::optional<std::string> StandingProblem(const Report& report) {
+  const bool is_repaired = report.applied && report.too_late.empty() && report.failures.empty();
+  for (const auto& [finding, handling] : report.plan.findings) {
+    const CatalogueEntry& entry = Lookup(finding.cause);
+    if (handling == Handling::kRefuse || handling == Handling::kWarn) return finding.Line();
+    if (!is_repaired)
+      return Finding{finding.cause, finding.evidence, std::string(entry.remedy)}.Line();
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> ProbableCause(const Report* report, std::string_view last_warning) {
+  const std::optional<Cause> cause = CauseOfWarning(last_warning);
+  if (!cause) return report == nullptr ? std::nullopt : StandingProblem(*report);
+  // ncclGetUniqueId fails over a bad interface before anything has been probed.
+  const Plan plan = report != nullptr
+                        ? report->plan
+                        : MakePlan({.process = ReadProcessFacts()}, ReadUserSettings(0));
+  for (const auto& [finding, handling] : plan.findings) {
+    if (finding.cause == *cause && handling == Handling::kRefuse) return finding.Line();
+  }
+  const CatalogueEntry& entry = Lookup(*cause);
+  return Finding{*cause, std::string(entry.summary), std::string(entry.remedy)}.Line();
+}
+
+}  // namespace
+
+std::vector<std::string> ExplainFailure(const Report* report, std::string_view last_warning) {
+  last_warning = absl::StripAsciiWhitespace(last_warning);
+  // Programs also ask for the text of errors that never happened, to fill a table.
+  if (report == nullptr && last_warning.empty()) return {};
+  const std::optional<std::string> cause = ProbableCause(report, last_warning);
+  std::vector<std::string> lines = {
+      cause ? "an NCCL call failed; the probable cause is " + *cause
+            : "an NCCL call failed, and the gate knows no platform cause; look for an earlier "
+              "error on another rank, or rerun with NCCL_DEBUG=INFO and give the log to "
+              "`nccl-gate explain`"};
+  if (!last_warning.empty()) {
+    lines.push_back(absl::StrCat("NCCL's last warning, which may be unrelated: ", last_warning));
+  }
+  return lines;
+}
+
+std::string ExplainWait(const Report& report, std::chrono::milliseconds waited, int ranks) {
+  const std::string start =
+      absl::StrCat("creating a communicator has taken ",
+                   std::chrono::duration<double>(waited).count(), " s so far; ");
+  if (const std::optional<std::string> problem = StandingProblem(report)) {
+    return absl::StrCat(start, "the probable cause is ", *problem);
+  }
+  return absl::StrCat(
+      start, "it probably waits for ",
+      ranks > 1 ? absl::StrCat("one of the other ", ranks - 1, " ranks") : "another rank",
+      ": check that all have started, that none has failed, and that they can reach each other "
+      "(NCCL_SOCKET_IFNAME, firewall)");
+}
+
+}  // namespace nccl_gate

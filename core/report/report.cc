@@ -1,0 +1,58 @@
+#include "core/report/report.h"
+
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "core/probe/facts_json.h"
+
+namespace nccl_gate {
+
+using Json = nlohmann::ordered_json;
+
+Json PlanToJson(const Plan& plan) {
+  Json findings = Json::array();
+  for (const auto& [finding, handling] : plan.findings) {
+    findings.push_back({{"cause", Lookup(finding.cause).id},
+                        {"evidence", finding.evidence},
+                        {"action", finding.action}});
+  }
+  Json repairs = Json::array();
+  for (const Repair repair : plan.repairs)
+    repairs.push_back(kRepairNames[static_cast<int>(repair)]);
+  return {{"schema", 1},
+          {"verdict", kVerdictNames[static_cast<int>(plan.verdict())]},
+          {"findings", findings},
+          {"settings", plan.settings},
+          {"repairs", repairs}};
+}
+
+Json FactsAsMember(const Facts& facts) { return Json::parse(FactsToJson(facts, Layout::kCompact)); }
+
+std::string Print(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string PlanToText(const Plan& plan) {
+  std::string text;
+  for (const auto& [finding, handling] : plan.findings) {
+    const CatalogueEntry& entry = Lookup(finding.cause);
+    absl::StrAppend(&text, entry.id, ": ", entry.summary, "\n  evidence: ", finding.evidence,
+                    "\n  action:   ", finding.action, "\n");
+  }
+  absl::StrAppend(&text, "verdict: ", kVerdictNames[static_cast<int>(plan.verdict())],
+                  plan.verdict() == Verdict::kHealthy ? " (the gate changes nothing)\n" : "\n");
+  return text;
+}
+
+std::string ReportToJson(const Report& report) {
+  Json json = PlanToJson(report.plan);
+  json["gate_version"] = NCCL_GATE_VERSION;
+  json["mode"] = kModeNames[static_cast<int>(report.mode)];
+  json["applied"] = report.applied;
+  json["too_late"] = report.too_late;
+  json["failures"] = report.failures;
+  json["facts"] = FactsAsMember(report.facts);
+  return Print(json);
+}
+
+}  // namespace nccl_gate

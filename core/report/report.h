@@ -1,0 +1,32 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+#include "core/base/variables.h"
+#include "core/policy/plan.h"
+#include "core/probe/facts.h"
+
+namespace nccl_gate {
+
+// What the gate found and did for one NCCL in one process.
+struct Report {
+  Facts facts;
+  Plan plan;
+  Mode mode = Mode::kFix;
+  bool applied = false;
+  std::vector<std::string> too_late;  // Settings that NCCL had read before the gate arrived.
+  std::vector<std::string> failures;  // Repairs that could not be made.
+};
+
+// `schema`, `verdict`, `findings`, `settings` and `repairs`.
+nlohmann::ordered_json PlanToJson(const Plan& plan);
+nlohmann::ordered_json FactsAsMember(const Facts& facts);
+// Indented, with a final newline. Bytes that are not UTF-8 are replaced.
+std::string Print(const nlohmann::ordered_json& json);
+
+std::string PlanToText(const Plan& plan);
+std::string ReportToJson(const Report& report);
+
+}  // namespace nccl_gate

@@ -1,0 +1,43 @@
+#include "core/report/report_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
+#include "core/base/unique_fd.h"
+
+namespace nccl_gate {
+namespace {
+
+std::string Expand(const std::string& pattern) {
+  char name[256] = {};
+  gethostname(name, sizeof name - 1);
+  // NCCL, too, cuts the name at the first dot.
+  const std::string_view host = std::string_view(name).substr(0, std::string_view(name).find('.'));
+  return absl::StrReplaceAll(pattern, {{"%%", "%"}, {"%h", host}, {"%p", absl::StrCat(getpid())}});
+}
+
+absl::Status Write(const std::string& path, const std::string& text) {
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode)) {
+    return WriteFileAtomically(path, text, 0644);
+  }
+  // A link, pipe or device, such as /dev/stderr, must be written to and not replaced.
+  const UniqueFd fd(
+      open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0644));
+  return fd && WriteAll(fd.get(), text) ? absl::OkStatus() : ErrnoError(path);
+}
+
+}  // namespace
+
+void WriteReportFile(const Report& report) {
+  const std::string pattern = Variable(kReportVariable);
+  if (pattern.empty()) return;
+  const absl::Status written = Write(Expand(pattern), ReportToJson(report));
+  if (!written.ok()) Log(absl::StrCat("cannot write ", kReportVariable, ": ", written.message()));
+}
+
+}  // namespace nccl_gate

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/report/report.h"
+
+namespace nccl_gate {
+
+// Writes the file that NCCL_GATE_REPORT names, if any. A failure costs one log line.
+void WriteReportFile(const Report& report);
+
+}  // namespace nccl_gate

@@ -1,0 +1,49 @@
+/* For servers that link nccl-gate. None of this is required: linking is enough to get the repairs.
+ * All functions are thread-safe. */
+#ifndef NCCL_GATE_NCCL_GATE_H_
+#define NCCL_GATE_NCCL_GATE_H_
+
+#include <stddef.h>
+
+#define NCCL_GATE_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+  ncclGateModeFix = 0,    /* Repair what can be repaired, and warn of the rest. */
+  ncclGateModeReport = 1, /* Say what is wrong, and change nothing. */
+  ncclGateModeStrict = 2, /* Repair, but fail the init where Fix only warns. */
+  ncclGateModeOff = 3     /* Do nothing. */
+} ncclGateMode_t;
+
+typedef enum {
+  ncclGateHealthy = 0,
+  ncclGateRepaired = 1,   /* In the mode Report: would be repaired. */
+  ncclGateUnworkable = 2, /* Also when the mode Strict is going to fail the init. */
+  ncclGateInactive = 3    /* The mode is Off, or no NCCL is loaded. */
+} ncclGateVerdict_t;
+
+/* Gets one line, which starts with "nccl-gate:" and has no newline. May be called on any thread. */
+typedef void (*ncclGateLogFn_t)(const char* line, void* context);
+
+/* Probes and repairs now, rather than in the first NCCL init. It starts no CUDA in this process,
+ * so a fork may follow, unless nccl-gate-helper is missing from the installation. */
+NCCL_GATE_API ncclGateVerdict_t ncclGatePrepare(void);
+
+/* Takes the place of NCCL_GATE_MODE. Repairs already made stay. Returns 0, or -1 for a bad mode. */
+NCCL_GATE_API int ncclGateSetMode(ncclGateMode_t mode);
+
+/* Copies the JSON report as snprintf would, and returns its whole length. That is 0 before
+ * ncclGatePrepare or the first init. `buffer` may be NULL. */
+NCCL_GATE_API size_t ncclGateGetReport(char* buffer, size_t size);
+
+/* Routes the log. NULL restores standard error. */
+NCCL_GATE_API void ncclGateSetLog(ncclGateLogFn_t log, void* context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* NCCL_GATE_NCCL_GATE_H_ */

@@ -1,0 +1,26 @@
+#include "core/entry.h"
+#include "nccl_gate/nccl_gate.h"
+#include "wrapper/next.h"
+
+ncclGateVerdict_t ncclGatePrepare() {
+  const nccl_gate::Next next = nccl_gate::FindNext("ncclGetVersion", __builtin_return_address(0));
+  if (next.nccl_address == nullptr) {
+    nccl_gate::ReportMissing(__func__, next);
+    return ncclGateInactive;
+  }
+  if (ncclGateCoreEnter(next.nccl_address, nccl_gate::WayIn::kWrapper) !=
+      nccl_gate::nccl::kSuccess) {
+    return ncclGateUnworkable;
+  }
+  const int verdict = ncclGateCoreVerdict(next.nccl_address);
+  return verdict < 0 ? ncclGateInactive : static_cast<ncclGateVerdict_t>(verdict);
+}
+
+int ncclGateSetMode(ncclGateMode_t mode) { return ncclGateCoreSetMode(mode) ? 0 : -1; }
+
+size_t ncclGateGetReport(char* buffer, size_t size) {
+  const nccl_gate::Next next = nccl_gate::FindNext("ncclGetVersion", __builtin_return_address(0));
+  return ncclGateCoreReport(next.nccl_address, buffer, size);
+}
+
+void ncclGateSetLog(ncclGateLogFn_t log, void* context) { ncclGateCoreSetLog(log, context); }
