@@ -1,0 +1,32 @@
+// Decides what the tuner may go by in one communicator. Ranks that choose differently hang, so
+// nothing here may depend on a fact in which the ranks can differ.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plugin/tuner/profile.h"
+
+namespace nccl_gate::tuner {
+
+inline constexpr const char* kProfileVariable = "NCCL_GATE_PROFILE";
+inline constexpr const char* kAllHostsVariable = "NCCL_GATE_PROFILE_ALL_HOSTS";
+
+struct Situation {
+  Circumstances here;
+  bool one_host = false;
+  bool multicast_works = true;
+  bool same_profile_on_all_hosts = false;  // The user says so.
+};
+
+struct Setup {
+  bool avoid_multicast = false;
+  std::vector<Rule> rules;
+  // Why the profile is ignored, or why it is followed although it may not fit. Often empty.
+  std::string remark;
+};
+
+// `profile` may be null.
+Setup ChooseSetup(const Situation& situation, const Profile* profile);
+
+}  // namespace nccl_gate::tuner

@@ -1,0 +1,178 @@
+#include "plugin/tuner/start.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/file.h"
+#include "core/base/text.h"
+#include "core/entry.h"
+#include "plugin/tuner/setup.h"
+#include "plugin/tuner/vendor_library.h"
+
+namespace nccl_gate::tuner {
+namespace {
+
+constexpr size_t kLongestExactFp8Ring = 8;
+
+// Never destroyed: other threads can still start communicators while the process exits.
+struct ProcessState {
+  std::mutex mutex;
+  std::set<std::string> said;
+  std::optional<absl::StatusOr<Profile>> profile;
+};
+
+ProcessState& State() {
+  static auto* const state = new ProcessState;
+  return *state;
+}
+
+void SayOnce(const std::string& message) {
+  {
+    const std::lock_guard lock(State().mutex);
+    if (!State().said.insert(message).second) return;
+  }
+  ncclGateCoreLog(message.c_str());
+}
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+bool IsTrue(const std::string& value) {
+  bool result = false;
+  return absl::SimpleAtob(value, &result) && result;
+}
+
+// Null when there is none, or it cannot be used.
+const Profile* ProcessProfile(const std::string& path) {
+  if (path.empty()) return nullptr;
+  std::unique_lock lock(State().mutex);
+  if (!State().profile) State().profile = ReadProfile(path);
+  const absl::StatusOr<Profile>& profile = *State().profile;
+  lock.unlock();
+  if (profile.ok()) return &*profile;
+  SayOnce(absl::StrCat("ignoring the tuning profile ", profile.status().message()));
+  return nullptr;
+}
+
+// NCCL counts all hosts of one NVLink domain as one node. Such a domain needs an IMEX channel on
+// each of them, so they all come to the same answer here.
+bool IsOneHost(size_t nodes) {
+  return nodes == 1 && (Variable("NCCL_MNNVL_ENABLE") == "0" ||
+                        ListDirectory("/dev/nvidia-caps-imex-channels").empty());
+}
+
+// Only settings on which the ranks have to agree anyway.
+std::string LinkSettings() {
+  std::string settings;
+  for (const std::string_view name :
+       {"NCCL_BUFFSIZE", "NCCL_NET", "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE"}) {
+    const std::string value = Variable(name.data());
+    if (value.empty() || (value == "0" && name.ends_with("_DISABLE"))) continue;
+    absl::StrAppend(&settings, settings.empty() ? "" : " ", name, "=", value);
+  }
+  return settings;
+}
+
+std::unique_ptr<Vendor> StartVendor(const abi::Communicator& communicator) {
+  const absl::StatusOr<void*> library =
+      OpenVendorLibrary(reinterpret_cast<const void*>(communicator.logger));
+  absl::Status status = library.status();
+  if (library.value_or(nullptr) != nullptr) {
+    absl::StatusOr<std::unique_ptr<Vendor>> vendor = Vendor::Start(*library, communicator);
+    if (vendor.ok()) return *std::move(vendor);
+    status = vendor.status();
+  }
+  const std::string named = Variable(kVendorVariable);
+  if (!status.ok() && !named.empty()) {
+    SayOnce(absl::StrCat("ignoring ", kVendorVariable, "=", named, ": ", status.message()));
+  } else if (!status.ok() && !absl::IsNotFound(status)) {
+    SayOnce(absl::StrCat(status.message(), "; going on without it"));
+  }
+  return nullptr;
+}
+
+void Attach(Trial& trial, const Circumstances& here) {
+  const auto copy = [](const std::string& from, auto& to) {
+    std::snprintf(to, sizeof to, "%s", from.c_str());
+  };
+  const std::lock_guard lock(State().mutex);
+  trial.attached = true;
+  trial.circumstances.ranks = here.ranks;
+  trial.circumstances.nodes = here.nodes;
+  copy(here.nccl, trial.circumstances.nccl);
+  copy(here.gpus, trial.circumstances.gpus);
+  copy(here.plan, trial.circumstances.plan);
+  copy(here.links, trial.circumstances.links);
+}
+
+void Announce(const Setup& setup, const Tuner& tuner, const std::string& path, size_t ranks) {
+  if (setup.avoid_multicast) {
+    SayOnce(
+        "keeping NCCL from NVLS, because multicast does not work here; large reductions may be "
+        "slower");
+  }
+  const size_t count = tuner.rules.rule_count();
+  const std::string profile = absl::StrCat("the tuning profile ", path, " for ", ranks, " ranks");
+  if (count > 0) {
+    SayOnce(absl::StrCat("following ", profile, " (", count, count == 1 ? " rule)" : " rules)",
+                         setup.remark.empty() ? "" : " as on all hosts, although ", setup.remark));
+  } else if (!setup.rules.empty()) {
+    SayOnce(absl::StrCat("ignoring ", profile, ": no rule is for this many ranks and nodes"));
+  } else if (!setup.remark.empty()) {
+    SayOnce(absl::StrCat("ignoring ", profile, ": ", setup.remark));
+  }
+}
+
+void SetUp(Tuner& tuner, const abi::Communicator& communicator, Trial* trial) {
+  const std::string path = Variable(kProfileVariable);
+  const bool one_host = IsOneHost(communicator.nodes);
+  // A probe would be wasted.
+  if (!one_host && path.empty() && trial == nullptr) return;
+
+  TunerView view = {};
+  ncclGateCoreTunerView(reinterpret_cast<const void*>(communicator.logger), &view);
+  if (!view.may_act) return;
+  const Situation situation = {.here = {.nccl = FormatNcclVersion(view.nccl_version),
+                                        .ranks = static_cast<int>(communicator.ranks),
+                                        .nodes = static_cast<int>(communicator.nodes),
+                                        .gpus = view.gpus,
+                                        .plan = view.conditions,
+                                        .links = LinkSettings()},
+                               .one_host = one_host,
+                               .multicast_works = view.multicast_works,
+                               .same_profile_on_all_hosts = IsTrue(Variable(kAllHostsVariable))};
+  const Setup setup = ChooseSetup(situation, ProcessProfile(path));
+
+  tuner.rules = RuleIndex(setup.rules, situation.here.ranks, situation.here.nodes);
+  tuner.avoid_multicast = setup.avoid_multicast;
+  // NCCL 2.32 takes a -1 that a tuner has written for the lowest cost, and runs that entry.
+  if (communicator.version >= 6) tuner.removed_cost = CostTable::kLastResort;
+  tuner.long_rings = communicator.ranks > kLongestExactFp8Ring;
+  // NCCL has copied its nccl.conf files into the environment by now.
+  tuner.user_restricts_choice =
+      std::getenv("NCCL_ALGO") != nullptr || std::getenv("NCCL_PROTO") != nullptr;
+  tuner.trial = trial;
+  if (trial != nullptr) Attach(*trial, situation.here);
+  Announce(setup, tuner, path, communicator.ranks);
+}
+
+}  // namespace
+
+std::unique_ptr<Tuner> StartTuner(const abi::Communicator& communicator, Trial* trial) {
+  auto tuner = std::make_unique<Tuner>();
+  tuner->vendor = StartVendor(communicator);
+  if (tuner->vendor && communicator.logger != nullptr) {
+    communicator.logger(nccl::kLogInfo, abi::kTuningSubsystem, __func__, __LINE__,
+                        "TUNER/nccl-gate: chained to %s", tuner->vendor->name().c_str());
+  }
+  if (communicator.ranks > 1) SetUp(*tuner, communicator, trial);
+  return tuner;
+}
+
+}  // namespace nccl_gate::tuner

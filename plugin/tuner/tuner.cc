@@ -1,0 +1,109 @@
+#include "plugin/tuner/tuner.h"
+
+#include <optional>
+
+#include "core/base/text.h"
+
+namespace nccl_gate::tuner {
+namespace {
+
+bool IsCollective(int function) { return function >= 0 && function < kCollectiveCount; }
+
+template <typename Usable>
+const Choice* FindChoice(const Tuner& tuner, const abi::Call& call, Usable usable) {
+  if (!IsCollective(call.function)) return nullptr;
+  if (tuner.trial != nullptr && tuner.trial->strategy.kind != Strategy::kProfile) [[unlikely]] {
+    const Strategy& strategy = tuner.trial->strategy;
+    return strategy.kind == Strategy::kFixed && usable(strategy.choice) ? &strategy.choice
+                                                                        : nullptr;
+  }
+  for (const RuleIndex::Candidate& rule :
+       tuner.rules.Find(static_cast<Collective>(call.function), call.bytes)) {
+    if ((rule.pipelined_ops == kAny || rule.pipelined_ops == call.pipelined_ops) &&
+        (rule.registered == kAny || rule.registered == call.registered) && usable(rule.choice)) {
+      return &rule.choice;
+    }
+  }
+  return nullptr;
+}
+
+// NCCL 2.21 runs whatever it is told. These exist on every machine; LL128 can corrupt data on some
+// links, and there is a tree kernel for all-reduce only.
+bool IsSafeWithoutTable(int function, Choice choice) {
+  const bool all_reduce = function == static_cast<int>(Collective::kAllReduce);
+  return choice.protocol != Protocol::kLl128 &&
+         (choice.algorithm == Algorithm::kRing ||
+          (choice.algorithm == Algorithm::kTree && all_reduce));
+}
+
+bool HasMulticastKernel(int function) {
+  return function == static_cast<int>(Collective::kAllGather) ||
+         function == static_cast<int>(Collective::kReduceScatter) ||
+         function == static_cast<int>(Collective::kAllReduce);
+}
+
+// Without a table, the only way to keep NCCL from NVLS is to choose for it. LL halves the
+// bandwidth for a lower latency, so it gets the small sizes.
+Choice RingFor(size_t bytes) {
+  return {Algorithm::kRing, bytes <= 512 * kKiB ? Protocol::kLl : Protocol::kSimple};
+}
+
+abi::Answer ToAnswer(Choice choice) {
+  return {static_cast<int>(choice.algorithm), static_cast<int>(choice.protocol), choice.channels};
+}
+
+[[gnu::cold]] void Observe(CostTable table, Trial& trial) {
+  const std::optional<Choice> cheapest = table.Cheapest();
+  // NCCL 2.32 also asks with an empty table, on behalf of its symmetric kernels.
+  if (!cheapest) return;
+  trial.offered.store(table.Offered(), std::memory_order_relaxed);
+  trial.taken.store(PairBit(*cheapest), std::memory_order_relaxed);
+}
+
+void ObserveWithoutTable(int function, bool may_choose, Trial& trial) {
+  PairSet offered = 0;
+  for (const Choice pair : kAllPairs) {
+    if (may_choose && IsSafeWithoutTable(function, pair)) offered |= PairBit(pair);
+  }
+  trial.offered.store(offered, std::memory_order_relaxed);
+}
+
+bool IsObserving(const Trial* trial) {
+  return trial != nullptr && trial->strategy.kind == Strategy::kUntuned;
+}
+
+}  // namespace
+
+void Tuner::Decide(const abi::Call& call, CostTable table, int* channels) const {
+  if (avoid_multicast) table.RemoveMulticast(removed_cost);
+  const Choice* choice = FindChoice(*this, call, [&](Choice wanted) {
+    return table.Offers(wanted) &&
+           !(long_rings && wanted.algorithm == Algorithm::kRing && table.PenalizesRing());
+  });
+  if (choice != nullptr) {
+    table.Prefer(*choice);
+    if (choice->channels != 0) *channels = choice->channels;
+    return;
+  }
+  if (vendor) vendor->Decide(call, table, channels);
+  if (IsObserving(trial)) Observe(table, *trial);
+}
+
+abi::Answer Tuner::Decide(const abi::Call& call, abi::Support support) const {
+  if (IsObserving(trial)) ObserveWithoutTable(call.function, !user_restricts_choice, *trial);
+  const Choice* choice = FindChoice(*this, call, [&](Choice wanted) {
+    return !user_restricts_choice && IsSafeWithoutTable(call.function, wanted);
+  });
+  if (choice != nullptr) return ToAnswer(*choice);
+
+  const bool avoid = avoid_multicast && support.nvls != 0 && !user_restricts_choice &&
+                     HasMulticastKernel(call.function);
+  if (avoid) support.nvls = 0;
+  const abi::Answer answer = vendor ? vendor->Decide(call, support) : abi::Answer{};
+  const bool may_use_multicast = answer.algorithm == abi::kUndecided ||
+                                 answer.protocol == abi::kUndecided ||
+                                 NeedsMulticast(static_cast<Algorithm>(answer.algorithm));
+  return avoid && may_use_multicast ? ToAnswer(RingFor(call.bytes)) : answer;
+}
+
+}  // namespace nccl_gate::tuner
