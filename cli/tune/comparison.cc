@@ -1,0 +1,55 @@
+#include "cli/tune/comparison.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace nccl_gate::tune {
+
+double Median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values.at((values.size() - 1) / 2) + values.at(values.size() / 2)) / 2;
+}
+
+int CallsPerBatch(double microseconds_per_call) {
+  constexpr double kBatchMicroseconds = 2000;
+  return static_cast<int>(std::ceil(kBatchMicroseconds / std::max(microseconds_per_call, 10.0)));
+}
+
+absl::StatusOr<double> Time(Measurer& measurer, const Batch& batch) {
+  const absl::StatusOr<Measurement> measurement = measurer.Measure(batch);
+  if (!measurement.ok()) return measurement.status();
+  if (!measurement->correct) return absl::DataLossError("the result was wrong");
+  return measurement->microseconds;
+}
+
+absl::StatusOr<Comparison> Compare(Measurer& measurer, const Batch& tuned, int rounds) {
+  enum Arm { kTuned, kUntuned, kControl, kArmCount };
+  Batch batch = tuned;
+  // A check leaves the GPUs idle for a while, so it stays out of the timed rounds.
+  batch.check = true;
+  if (const absl::StatusOr<double> checked = Time(measurer, batch); !checked.ok()) {
+    return checked.status();
+  }
+  batch.check = false;
+
+  std::array<std::vector<double>, kArmCount> times;
+  std::vector<double> speedups;
+  std::vector<double> controls;
+  for (int round = 0; round < rounds; ++round) {
+    for (int step = 0; step < kArmCount; ++step) {
+      // Each arm takes each place, and follows each other arm, about equally often.
+      const int arm = (round + (round / kArmCount % 2 + 1) * step) % kArmCount;
+      batch.strategy = arm == kTuned ? tuned.strategy : Strategy{};
+      const absl::StatusOr<double> time = Time(measurer, batch);
+      if (!time.ok()) return time.status();
+      times[arm].push_back(*time);
+    }
+    speedups.push_back(times[kUntuned].back() / times[kTuned].back());
+    controls.push_back(times[kUntuned].back() / times[kControl].back());
+  }
+  return Comparison{Median(times[kUntuned]), Median(times[kTuned]), Median(speedups),
+                    Median(controls)};
+}
+
+}  // namespace nccl_gate::tune

@@ -1,0 +1,65 @@
+#include "cli/tune/point.h"
+
+#include <algorithm>
+
+namespace nccl_gate::tune {
+namespace {
+
+template <typename Figure>
+double MedianOf(const std::vector<Comparison>& runs, Figure figure) {
+  std::vector<double> values(runs.size());
+  std::transform(runs.begin(), runs.end(), values.begin(), figure);
+  return Median(values);
+}
+
+// NCCL's own choice changes between the sizes of the sweep, and may be the better one there.
+bool HoldsUp(const std::vector<double>& speedups) {
+  return !speedups.empty() && Median(speedups) >= 1 &&
+         *std::min_element(speedups.begin(), speedups.end()) * kLeastSpeedup >= 1;
+}
+
+}  // namespace
+
+double Point::Noise() const {
+  return MedianOf(runs,
+                  [](const Comparison& run) { return std::max(run.control, 1 / run.control) - 1; });
+}
+
+bool Point::Kept() const {
+  if (!challenger || runs.empty()) return false;
+  const double needed = std::max(kLeastSpeedup, 1 + Noise());
+  return std::all_of(runs.begin(), runs.end(),
+                     [&](const Comparison& run) { return run.speedup > needed; });
+}
+
+double Point::UntunedMicroseconds() const {
+  if (runs.empty()) return screened_microseconds;
+  return MedianOf(runs, [](const Comparison& run) { return run.untuned_microseconds; });
+}
+
+double Point::Speedup() const {
+  return Kept() ? MedianOf(runs, [](const Comparison& run) { return run.speedup; }) : 1;
+}
+
+std::vector<tuner::Rule> MakeRules(const std::vector<Point>& points) {
+  std::vector<tuner::Rule> rules;
+  for (const Point& point : points) {
+    if (!point.Kept()) continue;
+    const tuner::Rule rule = {
+        .collective = point.collective,
+        .min_bytes = HoldsUp(point.low_edge_speedups) ? point.low_edge : point.bytes,
+        .max_bytes = HoldsUp(point.high_edge_speedups) ? point.high_edge - 1 : point.bytes,
+        .choice = *point.challenger,
+        // NCCL asks about a group by its total size, and many small calls are not one large one.
+        .pipelined_ops = 1};
+    if (!rules.empty() && rules.back().collective == rule.collective &&
+        rules.back().choice == rule.choice && rules.back().max_bytes + 1 == rule.min_bytes) {
+      rules.back().max_bytes = rule.max_bytes;
+    } else {
+      rules.push_back(rule);
+    }
+  }
+  return rules;
+}
+
+}  // namespace nccl_gate::tune

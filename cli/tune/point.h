@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cli/tune/comparison.h"
+
+namespace nccl_gate::tune {
+
+// A rule has to gain this much even where the noise is less.
+inline constexpr double kLeastSpeedup = 1.03;
+
+// What the sweep has learnt about one collective at one size.
+struct Point {
+  Collective collective;
+  uint64_t bytes;
+  // The ends of the range that a rule for this size would cover.
+  uint64_t low_edge;
+  uint64_t high_edge;
+
+  std::optional<Choice> untuned_choice;  // NCCL 2.21 does not tell.
+  double screened_microseconds = 0;      // Untuned.
+  std::optional<Choice> challenger;      // The fastest in the screening, if NCCL's was not.
+
+  // The challenger against NCCL: one entry for each fresh process.
+  std::vector<Comparison> runs;
+  std::vector<double> low_edge_speedups;
+  std::vector<double> high_edge_speedups;
+
+  // How far two untuned measurements are apart, as a fraction.
+  double Noise() const;
+  // Whether the challenger has won every run, by more than the noise.
+  bool Kept() const;
+  double UntunedMicroseconds() const;
+  // 1 without a rule.
+  double Speedup() const;
+};
+
+// For the points that are kept, in ascending order of size. Neighbours that agree are merged.
+std::vector<tuner::Rule> MakeRules(const std::vector<Point>& points);
+
+}  // namespace nccl_gate::tune

@@ -1,0 +1,126 @@
+#include "cli/tune/screening.h"
+
+#include <algorithm>
+
+#include "core/base/text.h"
+
+namespace nccl_gate::tune {
+namespace {
+
+// No channel count makes up for a pair that is this much slower than the best.
+constexpr double kHopeless = 3;
+constexpr double kNearlyEqual = 1.02;
+// NCCL gives no channel less.
+constexpr uint64_t kLeastBytesPerChannel = 4 * kKiB;
+constexpr size_t kFinalists = 4;
+constexpr int kFinalRounds = 5;
+
+struct Entrant {
+  Strategy strategy;
+  std::vector<double> times;
+
+  double time() const { return Median(times); }
+};
+
+bool IsFaster(const Entrant& left, const Entrant& right) { return left.time() < right.time(); }
+
+class Contest {
+ public:
+  Contest(Measurer& measurer, const Point& point, int calls)
+      : measurer_(measurer), batch_{point.collective, point.bytes, {}, calls} {}
+
+  // After an error, nothing more is measured.
+  const absl::Status& status() const { return status_; }
+
+  Entrant Enter(Choice choice, bool check) {
+    Entrant entrant = {{Strategy::kFixed, choice}};
+    Run(entrant, check);
+    return entrant;
+  }
+
+  void Run(Entrant& entrant, bool check = false) {
+    batch_.strategy = entrant.strategy;
+    batch_.check = check;
+    const absl::StatusOr<double> time = status_.ok() ? Time(measurer_, batch_) : status_;
+    status_ = time.status();
+    entrant.times.push_back(time.value_or(0));
+  }
+
+ private:
+  Measurer& measurer_;
+  Batch batch_;
+  absl::Status status_;
+};
+
+// Every pair once, then the hopeful ones with each channel count.
+std::vector<Entrant> RunHeats(Contest& contest, PairSet pairs, uint64_t bytes) {
+  std::vector<Entrant> entrants;
+  for (const Choice pair : tuner::kAllPairs) {
+    if ((pairs & PairBit(pair)) != 0) entrants.push_back(contest.Enter(pair, /*check=*/true));
+  }
+  std::sort(entrants.begin(), entrants.end(), IsFaster);
+  for (size_t i = 0, count = entrants.size(); i < count; ++i) {
+    Choice choice = entrants[i].strategy.choice;
+    if (entrants[i].time() > kHopeless * entrants[0].time()) break;
+    if (!TakesChannelCount(choice.algorithm)) continue;
+    for (choice.channels = 1; choice.channels <= 32; choice.channels *= 2) {
+      if (bytes < std::max<uint64_t>(choice.channels, 2) * kLeastBytesPerChannel) break;
+      entrants.push_back(contest.Enter(choice, /*check=*/false));
+    }
+  }
+  return entrants;
+}
+
+std::vector<Entrant> PickFinalists(std::vector<Entrant> entrants, std::optional<Choice> untuned,
+                                   std::optional<Choice> favourite) {
+  std::sort(entrants.begin(), entrants.end(), IsFaster);
+  std::vector<Entrant> finalists;
+  for (const Entrant& entrant : entrants) {
+    const Choice choice = entrant.strategy.choice;
+    if (choice != untuned && (finalists.size() < kFinalists || choice == favourite)) {
+      finalists.push_back({entrant.strategy});
+    }
+  }
+  return finalists;
+}
+
+const Entrant& PickWinner(const std::vector<Entrant>& finalists, std::optional<Choice> favourite) {
+  const double best = std::min_element(finalists.begin(), finalists.end(), IsFaster)->time();
+  const auto rank = [&](const Entrant& entrant) {
+    const Choice choice = entrant.strategy.choice;
+    return std::tuple(entrant.time() > best * kNearlyEqual, choice != favourite, choice.channels);
+  };
+  return *std::min_element(finalists.begin(), finalists.end(),
+                           [&](const Entrant& a, const Entrant& b) { return rank(a) < rank(b); });
+}
+
+}  // namespace
+
+absl::Status Screen(Measurer& measurer, PairSet excluded, std::optional<Choice> favourite,
+                    Point& point) {
+  const absl::StatusOr<Measurement> first =
+      measurer.Measure({point.collective, point.bytes, {}, /*calls=*/3, /*check=*/true});
+  if (!first.ok()) return first.status();
+  if (!first->correct) return absl::DataLossError("the result was wrong");
+  for (const Choice pair : tuner::kAllPairs) {
+    if (first->taken == PairBit(pair)) point.untuned_choice = pair;
+  }
+
+  Contest contest(measurer, point, CallsPerBatch(first->microseconds));
+  std::vector<Entrant> finalists = PickFinalists(
+      RunHeats(contest, first->offered & ~excluded, point.bytes), point.untuned_choice, favourite);
+  Entrant untuned;
+  for (int round = 0; round < kFinalRounds; ++round) {
+    contest.Run(untuned);
+    for (Entrant& finalist : finalists) contest.Run(finalist);
+  }
+  if (!contest.status().ok()) return contest.status();
+
+  point.screened_microseconds = untuned.time();
+  if (finalists.empty()) return absl::OkStatus();
+  const Entrant& winner = PickWinner(finalists, favourite);
+  if (untuned.time() > winner.time() * kLeastSpeedup) point.challenger = winner.strategy.choice;
+  return absl::OkStatus();
+}
+
+}  // namespace nccl_gate::tune

@@ -1,0 +1,170 @@
+#include "cli/tune/sweep.h"
+
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "cli/tune/screening.h"
+#include "core/base/text.h"
+
+namespace nccl_gate::tune {
+namespace {
+
+constexpr int kRounds = 9;
+constexpr int kEdgeRounds = 3;
+
+std::string Label(const Point& point) {
+  return absl::StrCat(Name(point.collective), " ", FormatBytes(point.bytes));
+}
+
+std::vector<Point> MakePoints(const SweepOptions& options) {
+  std::vector<Point> points;
+  for (const Collective collective : options.collectives) {
+    for (uint64_t bytes = options.min_bytes; bytes <= options.max_bytes; bytes *= 2) {
+      points.push_back({.collective = collective,
+                        .bytes = bytes,
+                        .low_edge = std::max(bytes / 2 * 3 / 2, options.min_bytes),
+                        .high_edge = std::min(bytes * 3 / 2, options.max_bytes)});
+    }
+  }
+  return points;
+}
+
+absl::Status Confirm(Measurer& measurer, Point& point) {
+  const auto compare = [&](uint64_t bytes, int rounds) {
+    return Compare(measurer,
+                   {point.collective,
+                    bytes,
+                    {Strategy::kFixed, *point.challenger},
+                    CallsPerBatch(point.screened_microseconds)},
+                   rounds);
+  };
+  const absl::StatusOr<Comparison> run = compare(point.bytes, kRounds);
+  if (!run.ok()) return run.status();
+  point.runs.push_back(*run);
+  if (run->speedup <= kLeastSpeedup) {
+    point.challenger.reset();
+    return absl::OkStatus();
+  }
+  for (auto [edge, speedups] : {std::pair(point.low_edge, &point.low_edge_speedups),
+                                std::pair(point.high_edge, &point.high_edge_speedups)}) {
+    if (edge == point.bytes) continue;
+    const absl::StatusOr<Comparison> at_edge = compare(edge, kEdgeRounds);
+    if (!at_edge.ok()) return at_edge.status();
+    speedups->push_back(at_edge->speedup);
+  }
+  return absl::OkStatus();
+}
+
+// Passes batches on to the current process, and remembers the last, which takes the blame.
+class Sweeper : public Measurer {
+ public:
+  Sweeper(const SweepOptions& options, const StartMeasurer& start, const ProgressCallback& progress)
+      : runs_(options.runs), start_(start), progress_(progress) {
+    result_.points = MakePoints(options);
+  }
+
+  absl::StatusOr<SweepResult> Run() {
+    if (absl::Status status = ScreenAll(); !status.ok()) return status;
+    for (int run = 1; run <= runs_; ++run) {
+      if (absl::Status status = ConfirmAll(run); !status.ok()) return status;
+    }
+    progress_(1, "done");
+    return std::move(result_);
+  }
+
+  tuner::Circumstances circumstances() const override { return result_.circumstances; }
+
+  absl::StatusOr<Measurement> Measure(const Batch& batch) override {
+    last_strategy_ = batch.strategy;
+    return process_->Measure(batch);
+  }
+
+ private:
+  absl::Status ScreenAll() {
+    std::optional<Choice> favourite;
+    for (size_t i = 0; i < result_.points.size();) {
+      Point& point = result_.points[i];
+      Report(0, i, "trying " + Label(point));
+      if (absl::Status started = StartIfNeeded(); !started.ok()) return started;
+      const absl::Status status = Screen(*this, excluded_[point.collective], favourite, point);
+      if (status.ok()) {
+        favourite = point.challenger;
+        ++i;
+      } else if (absl::Status fatal = Blame(point, status); !fatal.ok()) {
+        return fatal;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ConfirmAll(int run) {
+    process_.reset();
+    for (size_t i = 0; i < result_.points.size(); ++i) {
+      Point& point = result_.points[i];
+      if (!point.challenger) continue;
+      Report(run, i, absl::StrCat("run ", run, " of ", runs_, ": ", Label(point)));
+      if (absl::Status started = StartIfNeeded(); !started.ok()) return started;
+      const absl::Status status = Confirm(*this, point);
+      if (status.ok()) continue;
+      if (absl::Status fatal = Blame(point, status); !fatal.ok()) return fatal;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status StartIfNeeded() {
+    if (process_) return absl::OkStatus();
+    absl::StatusOr<std::unique_ptr<Measurer>> process = start_();
+    if (!process.ok()) return process.status();
+    process_ = *std::move(process);
+    const tuner::Circumstances now = process_->circumstances();
+    if (result_.circumstances.ranks == 0) result_.circumstances = now;
+    if (now == result_.circumstances) return absl::OkStatus();
+    return absl::AbortedError(absl::StrCat("the GPUs or the gate's plan changed during the sweep; ",
+                                           "the plan was \"", result_.circumstances.plan,
+                                           "\" and is \"", now.plan, "\""));
+  }
+
+  // Excludes the choice that failed. An error if it was NCCL's own.
+  absl::Status Blame(const Point& failed, const absl::Status& failure) {
+    process_.reset();
+    if (last_strategy_.kind != Strategy::kFixed) {
+      return absl::InternalError(
+          absl::StrCat(Label(failed), " fails with NCCL's own choice: ", failure.message()));
+    }
+    const PairSet pair = PairBit(last_strategy_.choice);
+    excluded_[failed.collective] |= pair;
+    result_.failures.push_back(absl::StrCat(Describe(last_strategy_.choice), " failed at ",
+                                            Label(failed),
+                                            " and is left out: ", failure.message()));
+    for (Point& point : result_.points) {
+      if (point.collective == failed.collective && point.challenger &&
+          PairBit(*point.challenger) == pair) {
+        point.challenger.reset();
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Pass 0, the screening, takes about as long as all the others.
+  void Report(int pass, size_t point, std::string_view step) const {
+    const double within = static_cast<double>(point) / static_cast<double>(result_.points.size());
+    progress_(pass == 0 ? within / 2 : (1 + (pass - 1 + within) / runs_) / 2, step);
+  }
+
+  int runs_;
+  const StartMeasurer& start_;
+  const ProgressCallback& progress_;
+  SweepResult result_;
+  std::unique_ptr<Measurer> process_;
+  Strategy last_strategy_;
+  std::map<Collective, PairSet> excluded_;
+};
+
+}  // namespace
+
+absl::StatusOr<SweepResult> Sweep(const SweepOptions& options, const StartMeasurer& start,
+                                  const ProgressCallback& progress) {
+  return Sweeper(options, start, progress).Run();
+}
+
+}  // namespace nccl_gate::tune

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/tune/point.h"
+
+namespace nccl_gate::tune {
+
+struct SweepOptions {
+  std::vector<Collective> collectives;
+  uint64_t min_bytes;  // Doubled for as long as it stays within `max_bytes`.
+  uint64_t max_bytes;
+  int runs = 3;  // Fresh processes in which a rule has to win again.
+};
+
+struct SweepResult {
+  tuner::Circumstances circumstances;
+  std::vector<Point> points;
+  std::vector<std::string> failures;  // Choices that hung, crashed or computed a wrong result.
+};
+
+using ProgressCallback = std::function<void(double fraction_done, std::string_view step)>;
+
+// Screens every point, then measures the challengers again. A choice that fails is left out of
+// its collective; a failure of NCCL's own choice ends the sweep.
+absl::StatusOr<SweepResult> Sweep(const SweepOptions& options, const StartMeasurer& start,
+                                  const ProgressCallback& progress);
+
+}  // namespace nccl_gate::tune

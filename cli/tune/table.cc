@@ -1,0 +1,66 @@
+#include "cli/tune/table.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/base/text.h"
+
+namespace nccl_gate::tune {
+namespace {
+
+std::string FormatCircumstances(const tuner::Circumstances& circumstances) {
+  std::string text = Headline(circumstances) + "\n";
+  if (!circumstances.plan.empty()) absl::StrAppend(&text, "plan: ", circumstances.plan, "\n");
+  if (!circumstances.links.empty()) absl::StrAppend(&text, "links: ", circumstances.links, "\n");
+  return text;
+}
+
+std::string FormatRow(const Point& point) {
+  const double untuned = point.UntunedMicroseconds();
+  std::string row =
+      absl::StrFormat("%13s  %-21s %10.1f", FormatBytes(point.bytes),
+                      point.untuned_choice ? Describe(*point.untuned_choice) : "?", untuned);
+  if (point.Kept()) {
+    absl::StrAppendFormat(&row, "  %-25s %10.1f %8.2f %5.1f%%", Describe(*point.challenger),
+                          untuned / point.Speedup(), point.Speedup(), 100 * point.Noise());
+  } else {
+    absl::StrAppend(&row, point.runs.empty() ? "  -" : "  - (a gain did not repeat)");
+  }
+  return row + "\n";
+}
+
+}  // namespace
+
+std::string Headline(const tuner::Circumstances& circumstances) {
+  return absl::StrCat(
+      circumstances.ranks, " ranks on ", circumstances.gpus,
+      circumstances.nodes > 1 ? absl::StrCat(" in ", circumstances.nodes, " nodes") : "", ", NCCL ",
+      circumstances.nccl);
+}
+
+std::string FormatTable(const SweepResult& result) {
+  std::string table = FormatCircumstances(result.circumstances);
+  for (auto point = result.points.begin(); point != result.points.end();) {
+    const Collective collective = point->collective;
+    absl::StrAppendFormat(&table, "\n%13s  %-21s %10s  %-25s %10s %8s %6s\n", Name(collective),
+                          "default", "us", "tuned", "us", "speedup", "noise");
+    double log_sum = 0;
+    int count = 0;
+    for (; point != result.points.end() && point->collective == collective; ++point, ++count) {
+      table += FormatRow(*point);
+      log_sum += std::log(point->Speedup());
+    }
+    absl::StrAppendFormat(&table, "%85s %8.2f\n", "geometric mean", std::exp(log_sum / count));
+  }
+  return table;
+}
+
+std::string FormatProfile(const tuner::Profile& profile) {
+  std::string text = profile.measured_under ? FormatCircumstances(*profile.measured_under)
+                                            : "CSV rules, tied to no machine\n";
+  for (const tuner::Rule& rule : profile.rules) absl::StrAppend(&text, Describe(rule), "\n");
+  return text;
+}
+
+}  // namespace nccl_gate::tune

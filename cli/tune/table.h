@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "cli/tune/sweep.h"
+
+namespace nccl_gate::tune {
+
+// "2 ranks on NVIDIA H100, NCCL 2.30.7".
+std::string Headline(const tuner::Circumstances& circumstances);
+
+// A line for each point, and the geometric mean of each collective's speedups.
+std::string FormatTable(const SweepResult& result);
+
+// What a profile is tied to, and a line for each rule.
+std::string FormatProfile(const tuner::Profile& profile);
+
+}  // namespace nccl_gate::tune

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "cli/tune/measurer.h"
+
+namespace nccl_gate::tune {
+
+struct WorkerOptions {
+  std::string worker;  // The paths of nccl-gate-tune-worker and of three libraries.
+  std::string preload;
+  std::string tuner;
+  std::string nccl;
+  std::vector<int> devices;  // One rank for each; all visible GPUs when empty.
+  uint64_t max_bytes = 0;
+  std::string profile;                // For Strategy::kProfile.
+  std::chrono::seconds patience{60};  // For one batch. Starting gets three times as long.
+};
+
+// Starts a child that runs the batches under the gate, and is killed when one takes too long.
+// InvalidArgument means that the options name something that is not there.
+absl::StatusOr<std::unique_ptr<Measurer>> StartWorker(const WorkerOptions& options);
+
+}  // namespace nccl_gate::tune
