@@ -1,0 +1,12 @@
+#include <cstdlib>
+
+#include "plugin/tuner/profile_json.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace nccl_gate::tuner;
+  const auto profile = ParseProfile({reinterpret_cast<const char*>(data), size});
+  if (!profile.ok() || !profile->measured_under) return 0;
+  const auto again = ParseProfile(ProfileToJson(*profile->measured_under, profile->rules));
+  if (!again.ok() || *again != *profile) std::abort();
+  return 0;
+}
