@@ -11,18 +11,19 @@
 #include "absl/strings/str_join.h"
 #include "cli/tune/comparison.h"
 #include "cli/tune/worker_process.h"
+#include "core/base/install_tree.h"
 #include "core/base/text.h"
 #include "plugin/tuner/byte_size.h"
 #include "plugin/tuner/rule_index.h"
-#include "tests/support/sandbox.h"
 
 namespace nccl_gate::tune {
 namespace {
 
 void Run(const std::vector<std::string>& arguments) {
-  WorkerOptions options = {.worker = test::BuildPath("libexec/nccl-gate-tune-worker"),
-                           .preload = test::BuildPath("lib/libnccl-gate-preload.so"),
-                           .tuner = test::BuildPath("lib/libnccl-tuner-gate.so"),
+  // This program lies one directory deeper than the installed ones.
+  WorkerOptions options = {.worker = InstalledPath("../libexec/nccl-gate-tune-worker"),
+                           .preload = InstalledPath("../lib/libnccl-gate-preload.so"),
+                           .tuner = InstalledPath("../lib/libnccl-tuner-gate.so"),
                            .nccl = arguments[0],
                            .max_bytes = tuner::ParseByteSize(arguments[3]).value(),
                            .profile = arguments[1]};

@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <future>
 #include <set>
 
@@ -15,6 +14,7 @@
 #include "core/base/descriptor_passing.h"
 #include "core/base/file.h"
 #include "core/base/process.h"
+#include "core/base/variables.h"
 #include "plugin/tuner/setup.h"
 #include "plugin/tuner/vendor_library.h"
 
@@ -23,20 +23,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 EnvironmentChanges WorkerEnvironment(const WorkerOptions& options) {
   const std::string preloaded = Variable("LD_PRELOAD");
   EnvironmentChanges changes = {
       {"LD_PRELOAD", absl::StrCat(options.preload, preloaded.empty() ? "" : ":", preloaded)},
       {"NCCL_TUNER_PLUGIN", options.tuner},
-      {tuner::kProfileVariable, options.profile},
+      {kProfileVariable, options.profile},
       // The ranks are on this host, whatever NVLink domain it is part of.
       {tuner::kAllHostsVariable, "1"},
-      {"NCCL_GATE_REPORT", std::nullopt}};
+      {kReportVariable, std::nullopt}};
   // The user's own tuner is the one to beat.
   const std::string theirs = Variable("NCCL_TUNER_PLUGIN");
   if (!theirs.empty() && theirs != "gate" && !theirs.ends_with("libnccl-tuner-gate.so") &&

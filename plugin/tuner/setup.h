@@ -9,7 +9,6 @@
 
 namespace nccl_gate::tuner {
 
-inline constexpr const char* kProfileVariable = "NCCL_GATE_PROFILE";
 inline constexpr const char* kAllHostsVariable = "NCCL_GATE_PROFILE_ALL_HOSTS";
 
 struct Situation {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/file.h"
 #include "core/base/text.h"
+#include "core/base/variables.h"
 #include "core/entry.h"
 #include "plugin/tuner/setup.h"
 #include "plugin/tuner/vendor_library.h"
@@ -36,11 +37,6 @@ void SayOnce(const std::string& message) {
     if (!State().said.insert(message).second) return;
   }
   ncclGateCoreLog(message.c_str());
-}
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
 }
 
 bool IsTrue(const std::string& value) {
