@@ -10,6 +10,4 @@ gate_library(gate_tuner
 add_library(gate_tuner_plugin OBJECT plugin.cc start.cc)
 target_link_libraries(gate_tuner_plugin PUBLIC gate_tuner)
 
-if(TARGET nccl-gate-core)
 gate_shared_library(nccl-tuner-gate DEPS gate_tuner_plugin nccl-gate-core)
-endif()

@@ -63,6 +63,9 @@ Result Run(const ncclComm& comm, Collective collective, const float* input, floa
 
 }  // namespace
 
+// By this the gate knows the file for an NCCL.
+NCCL_GATE_EXPORT const char ncclBanner[] = "NCCL version 2.30.7+cuda13.0";
+
 NCCL_GATE_EXPORT Result ncclGetVersion(int* version) {
   *version = nccl_gate::nccl::Version(2, 30, 7);
   return kSuccess;
