@@ -18,6 +18,7 @@ add_subdirectory(core)
 add_subdirectory(wrapper)
 add_subdirectory(plugin)
 add_subdirectory(cli)
+include(cmake/Package.cmake)
 
 if(NCCL_GATE_TESTS)
   enable_testing()

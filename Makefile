@@ -5,7 +5,7 @@ NCCL_GATE_DEPS_DIR ?= $(CURDIR)/.deps
 export JOBS NCCL_GATE_DEPS_DIR
 
 BUILD_PACKAGES := g++ cmake ninja-build python3 python3-pip xz-utils nlohmann-json3-dev libcli11-dev
-TEST_PACKAGES := binutils iproute2 libbenchmark-dev libgmock-dev libgtest-dev python3-venv
+TEST_PACKAGES := binutils pkg-config iproute2 libbenchmark-dev libgmock-dev libgtest-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy git
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DNCCL_GATE_DEPS_DIR=$(NCCL_GATE_DEPS_DIR) $(CMAKE_FLAGS)

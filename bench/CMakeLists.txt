@@ -2,5 +2,6 @@ find_package(benchmark REQUIRED)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bench/bin")
 
+add_subdirectory(core)
 add_subdirectory(net)
 add_subdirectory(tuner)

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "absl/status/status.h"
 
 namespace CLI {
@@ -14,6 +17,10 @@ enum ExitStatus : int { kExitOk = 0, kExitCannotWork = 1, kExitBadInput = 2 };
 int FailInput(const absl::Status& error);
 
 // Each adds a subcommand, whose callback does the work and sets `exit_status`.
+void AddProbeCommand(CLI::App& app, int& exit_status);
+void AddPlanCommand(CLI::App& app, int& exit_status);
+void AddDoctorCommand(CLI::App& app, int& exit_status);
+void AddRunCommand(CLI::App& app, std::vector<std::string> program, int& exit_status);
 void AddExplainCommand(CLI::App& app, int& exit_status);
 void AddTuneCommand(CLI::App& app, int& exit_status);
 

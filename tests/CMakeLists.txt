@@ -36,7 +36,44 @@ function(gate_fuzzer name)
 endfunction()
 add_custom_target(fuzzers)
 
+# gate_test_library(NAME AS DIR/FILE SOURCES ... DEPS ...): a fake, which takes that name under tests/.
+function(gate_test_library name)
+  cmake_parse_arguments(ARG "" "AS" "SOURCES;DEPS" ${ARGN})
+  get_filename_component(directory "${ARG_AS}" DIRECTORY)
+  get_filename_component(file "${ARG_AS}" NAME)
+  add_library(${name} SHARED ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_DEPS} ${CMAKE_DL_LIBS})
+  set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME "${file}"
+                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/${directory}")
+  # Like the real driver, a fake one hands out its own functions whatever else is loaded.
+  if(file STREQUAL libcuda.so.1)
+    target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions)
+  endif()
+endfunction()
+
+# gate_script_test(NAME SCRIPT): a Python script that drives the built programs. 77 means skipped.
+function(gate_script_test name script)
+  add_test(NAME ${name} COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/${script}")
+  set(environment "NCCL_GATE_TEST_BUILD=${PROJECT_BINARY_DIR}"
+                  "NCCL_GATE_DEPS_DIR=${NCCL_GATE_DEPS_DIR}"
+                  "NCCL_GATE_TEST_SANITIZED=${NCCL_GATE_SANITIZE}")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800
+                       ENVIRONMENT "${environment}")
+endfunction()
+
 add_subdirectory(support)
+add_subdirectory(fault_layer)
+add_subdirectory(fakes)
+add_subdirectory(ranks)
+add_subdirectory(unit)
+add_subdirectory(system)
+add_subdirectory(gpu)
 add_subdirectory(diagnosis)
 add_subdirectory(net)
 add_subdirectory(tuner)
+
+# The test builds it as a user would; this puts it in the linter's database.
+if(EXISTS "${NCCL_GATE_DEPS_DIR}/nccl")
+  add_library(example_server OBJECT "${PROJECT_SOURCE_DIR}/examples/server/server.cc")
+  target_include_directories(example_server SYSTEM PRIVATE "${NCCL_GATE_DEPS_DIR}/nccl/include")
+endif()

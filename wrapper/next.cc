@@ -40,6 +40,11 @@ Next FindThrough(const char* object, const char* name) {
 
 Next FindNext(const char* name, const void* caller) {
   Next next{dlsym(RTLD_NEXT, name), FindNccl(RTLD_NEXT)};
+  // A library that hooks dlsym takes the caller's place, and RTLD_NEXT then leads back here.
+  if (next.function != nullptr &&
+      PathOf(next.function) == PathOf(reinterpret_cast<void*>(PathOf))) {
+    next = FindThrough(PathOf(next.nccl_address), name);
+  }
   // Python loads extensions, and the NCCL they need, where RTLD_NEXT does not look.
   for (const char* object : {PathOf(caller), nccl::kSoname}) {
     if (next.nccl_address == nullptr) next = FindThrough(object, name);

@@ -144,6 +144,13 @@ absl::StatusOr<Completed> RunCommand(const Command& command, Clock::duration lim
   return process->Finish(Clock::now() + limit);
 }
 
+absl::Status ReplaceThisProcess(const Command& command) {
+  const std::vector<std::string> environment = ChangedEnvironment(command.environment);
+  execvpe(command.argv.at(0).c_str(), NullTerminated(command.argv).data(),
+          NullTerminated(environment).data());
+  return ErrnoError(command.argv[0]);
+}
+
 std::optional<int> AwaitExit(pid_t pid, Clock::time_point deadline) {
   for (;;) {
     int status = 0;

@@ -15,6 +15,9 @@ namespace nccl_gate {
 
 using Clock = std::chrono::steady_clock;
 
+// Linux takes 128 KiB in one argument or variable.
+inline constexpr size_t kArgumentLimit = size_t{120} << 10;
+
 // Changes to this process's environment; no value removes the variable.
 using EnvironmentChanges = std::map<std::string, std::optional<std::string>>;
 
@@ -56,6 +59,9 @@ class Process {
 };
 
 absl::StatusOr<Completed> RunCommand(const Command& command, Clock::duration limit);
+
+// Returns only on failure. The standard streams stay as they are.
+absl::Status ReplaceThisProcess(const Command& command);
 
 // The status of a child, as in Completed; nothing if it still runs at the deadline.
 std::optional<int> AwaitExit(pid_t pid, Clock::time_point deadline);

@@ -16,9 +16,6 @@
 namespace nccl_gate {
 namespace {
 
-// Linux takes 128 KiB in one argument.
-constexpr size_t kArgumentLimit = 120 * kKiB;
-
 absl::StatusOr<Machine> ProbeInHelper(const Machine& earlier) {
   Command command{
       .argv = {InstalledPath("libexec/nccl-gate-helper"), FindDriver(),

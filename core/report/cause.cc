@@ -53,6 +53,9 @@ constexpr CatalogueEntry kCatalogue[] = {
     {Cause::kVllmSymmMemGraph, "vllm-symm-mem-graph",
      "this vLLM's V2 model runner cannot capture graphs with NCCL symmetric memory",
      "upgrade vLLM, or set VLLM_USE_NCCL_SYMM_MEM=0"},
+    {Cause::kSelfTestFailed, "self-test-failed",
+     "a real all-reduce fails, for no cause the gate knows",
+     "run the job with NCCL_DEBUG=INFO, and give the log to `nccl-gate explain`"},
 };
 
 }  // namespace

@@ -26,6 +26,7 @@ enum class Cause {
   kStackUnlimited,
   kBadInterface,
   kVllmSymmMemGraph,
+  kSelfTestFailed,
 };
 
 struct CatalogueEntry {

@@ -1,0 +1,5 @@
+foreach(program collective_timer init_cost)
+  add_executable(${program} ${program}.cc)
+  target_link_libraries(${program} PRIVATE gate_rank)
+  gate_link_runtime_statically(${program})
+endforeach()

@@ -1,0 +1,63 @@
+// usage: collective_timer LIBRARY
+// Two ranks, as threads on GPU 0, that stay ready so that several set-ups can be timed in turn.
+// For each line "BYTES CALLS" it prints the microseconds of one all-reduce; for 0 bytes, those of
+// capturing a graph that allocates from the pool.
+
+#include <barrier>
+#include <iostream>
+
+#include "cli/doctor/rank_processes.h"
+#include "core/base/process.h"
+#include "core/base/text.h"
+#include "tests/ranks/graph.h"
+
+namespace nccl_gate {
+namespace {
+
+constexpr size_t kCapacity = 64 * kMiB;
+
+double TimeCapture(const Rank& rank, int calls) {
+  const Clock::time_point start = Clock::now();
+  for (int call = 0; call < calls; ++call) {
+    const test::LargeGraph graph(rank, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  }
+  return std::chrono::duration<double, std::micro>(Clock::now() - start).count() / calls;
+}
+
+int Main(const nccl::Api& nccl) {
+  size_t bytes = 0;
+  int calls = 0;
+  // The second rank sleeps here while idle, so that it takes no CPU from the set-up being timed.
+  std::barrier next_request(2);
+  return RunRanks(RankKind::kThreads, 2, [&](int index, Meeting& meeting) {
+    Rank rank(nccl, 0, index, 2, kCapacity);
+    rank.Join(meeting.NewId(rank));
+    rank.Refill(kCapacity);
+    meeting.AwaitAll();
+    rank.AllReduce(kCapacity);
+    rank.Wait();
+    meeting.AwaitAll();
+    rank.Verify(kCapacity);
+    for (double result = 0;;) {
+      next_request.arrive_and_wait();
+      if (index == 0) {
+        std::cout << result << std::endl;
+        if (!(std::cin >> bytes >> calls)) calls = 0;
+      }
+      next_request.arrive_and_wait();
+      if (calls == 0) break;
+      result = bytes == 0 ? TimeCapture(rank, calls) : rank.TimeAllReduce(bytes, calls);
+    }
+    rank.Leave();
+  });
+}
+
+}  // namespace
+}  // namespace nccl_gate
+
+int main(int, char** argv) try {
+  return nccl_gate::Main(nccl_gate::ValueOrThrow(nccl_gate::nccl::Api::Load(argv[1])));
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,147 @@
+"""Measures what the gate and its repairs cost on one GPU, beside stock NCCL in the same run."""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+SOURCE = Path(__file__).resolve().parents[2]
+SIZES = [1 << 10, 16 << 10, 128 << 10, 1 << 20, 8 << 20, 64 << 20]
+CAPTURE = 0
+HAND_SET = {"NCCL_CUMEM_ENABLE": "0", "NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1"}
+
+
+@dataclass
+class Arm:
+    """One set-up. The arms `stock` and `control` are the same, and show the noise."""
+
+    name: str
+    faults: str = ""
+    gate: bool = False
+    small_shm: bool = False
+    settings: dict[str, str] = field(default_factory=dict)
+
+
+COMPARISONS = {
+    "pools": [Arm("stock"), Arm("control"), Arm("gate", gate=True), Arm("repaired", "no-pools", True)],
+    # With legacy IPC and VMM withheld, two ranks of one GPU use the SHM transport.
+    "shm": [
+        Arm("stock", "no-vmm,no-ipc"),
+        Arm("control", "no-vmm,no-ipc"),
+        Arm("repaired", "no-vmm,no-ipc", True, small_shm=True),
+    ],
+    "switches": [
+        Arm("stock", "lying-vmm,no-ipc", settings=HAND_SET),
+        Arm("control", "lying-vmm,no-ipc", settings=HAND_SET),
+        Arm("repaired", "lying-vmm,no-ipc", True),
+    ],
+}
+
+
+class Bench:
+    def __init__(self, build: Path, nccl: Path, scratch: Path) -> None:
+        self.build, self.nccl, self.scratch = build, nccl, scratch
+        subprocess.run([SOURCE / "tests/fault_layer/install.sh", build, scratch / "layer"], check=True)
+
+    def environment(self, arm: Arm, cache: str) -> dict[str, str]:
+        search_path = [str(self.scratch / "layer"), os.environ.get("LD_LIBRARY_PATH", "")]
+        return {
+            **os.environ,
+            **arm.settings,
+            "LD_LIBRARY_PATH": ":".join(filter(None, search_path)),
+            "LD_PRELOAD": str(self.build / "lib/libnccl-gate-preload.so") if arm.gate else "",
+            "NCCL_GATE_CACHE_DIR": str(self.scratch / cache),
+            "NCCL_MULTI_RANK_GPU_ENABLE": "1",
+            "NCCL_SOCKET_IFNAME": "lo",
+            "TEST_FAULTS": arm.faults,
+        }
+
+    def start(self, arm: Arm) -> "subprocess.Popen[str]":
+        command = [str(self.build / "bench/bin/collective_timer"), str(self.nccl)]
+        if arm.small_shm:
+            mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
+            command = ["unshare", "-m" if os.geteuid() == 0 else "-rm", "sh", "-c", mount, "sh", *command]
+        env = self.environment(arm, f"cache-{arm.faults}")
+        return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def compare(self, arms: list[Arm], sizes: list[int], copies: int, rounds: int) -> dict[str, Any]:
+        """Several processes to an arm, because where its buffers land shifts a process's speed."""
+        timers = [(arm.name, self.start(arm)) for _ in range(copies) for arm in arms]
+        for _, timer in timers:
+            read_number(timer)
+        samples: dict[str, dict[int, list[float]]] = {arm.name: {size: [] for size in sizes} for arm in arms}
+        order = random.Random(1)
+        for _ in range(rounds):
+            for size in sizes:
+                for name, timer in order.sample(timers, len(timers)):
+                    calls = 5 if size == CAPTURE else max(2, min(100, (16 << 20) // size))
+                    print(size, calls, file=timer.stdin, flush=True)
+                    samples[name][size].append(read_number(timer))
+        for _, timer in timers:
+            timer.communicate()
+        return {
+            name: {size: summarise(times) for size, times in by_size.items()}
+            for name, by_size in samples.items()
+        }
+
+    def init_cost(self, faults: str, rounds: int) -> dict[str, Any]:
+        command = [self.build / "bench/bin/init_cost", self.nccl, self.build / "lib/libnccl-gate.so"]
+        runs: dict[str, list[dict[str, float]]] = {"cold": [], "warm": []}
+        for round_number in range(rounds):
+            env = self.environment(Arm("init", faults), f"init-{faults}-{round_number}")
+            for results in runs.values():
+                results.append(json.loads(subprocess.check_output(command, env=env).splitlines()[-1]))
+        return {
+            state: {key: statistics.median(run[key] for run in results) for key in results[0]}
+            for state, results in runs.items()
+        }
+
+
+def read_number(timer: "subprocess.Popen[str]") -> float:
+    assert timer.stdout is not None
+    return float(timer.stdout.readline())
+
+
+def summarise(times: list[float]) -> list[float]:
+    """The lower quartile, the median and the upper quartile."""
+    return [round(value, 2) for value in statistics.quantiles(times, n=4)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=SOURCE / "build")
+    parser.add_argument("--nccl", type=Path, required=True, help="libnccl.so.2, 2.30.3 to 2.31")
+    parser.add_argument("--output", type=Path, default=SOURCE / "bench/results/core.json")
+    parser.add_argument("--copies", type=int, default=4, help="processes for each arm")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--only", nargs="+", choices=["init", *COMPARISONS], default=["init", *COMPARISONS])
+    options = parser.parse_args()
+
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    results: dict[str, Any] = {
+        "gpu": subprocess.check_output(query, text=True).splitlines()[0],
+        "copies": options.copies,
+        "rounds": options.rounds,
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(options.build.resolve(), options.nccl.resolve(), Path(scratch))
+        for name in options.only:
+            if name == "init":
+                results[name] = {faults or "healthy": bench.init_cost(faults, 3) for faults in ("", "no-pools")}
+            elif name == "switches":
+                # A large difference, and a slow arm.
+                results[name] = bench.compare(COMPARISONS[name], SIZES, 1, options.rounds)
+            else:
+                sizes = [CAPTURE, *SIZES] if name == "pools" else SIZES
+                results[name] = bench.compare(COMPARISONS[name], sizes, options.copies, options.rounds)
+            options.output.write_text(json.dumps(results) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+#include "cli/command.h"
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/doctor/tables.h"
+#include "cli/local_facts.h"
+#include "core/diagnosis/settings_advice.h"
+#include "core/diagnosis/signatures.h"
+#include "core/report/report.h"
+#include "plugin/net/advice.h"
+
+namespace nccl_gate::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Options {
+  bool json = false;
+  bool no_self_test = false;
+  int timeout = 0;
+};
+
+// What only running NCCL can show.
+void AddObservedFindings(const Facts& facts, const SelfTest& test, Plan& plan) {
+  if (!facts.library) {
+    plan.Add(Handling::kRefuse, {Cause::kLibraryUnfit, "no libnccl.so.2 was found",
+                                 "pip install nvidia-nccl-cu12, or set NCCL_GATE_LIBRARY"});
+  }
+  if (!test.skipped.empty() || test.gated.passed || plan.verdict() == Verdict::kUnworkable) return;
+  const std::optional<Cause> cause = CauseOfWarning(test.gated.last_warning);
+  plan.Add(Handling::kRefuse,
+           cause ? Finding{*cause, test.gated.last_warning, std::string(Lookup(*cause).remedy)}
+                 : Finding{Cause::kSelfTestFailed, test.gated.failure,
+                           std::string(Lookup(Cause::kSelfTestFailed).remedy)});
+}
+
+std::vector<std::string> CollectAdvice(const Facts& facts, const UserSettings& user,
+                                       const Plan& plan) {
+  std::vector<std::string> advice = SettingsAdvice(user, facts, plan);
+  const Machine& machine = facts.machine;
+  const bool has_no_shm =
+      plan.settings.contains("NCCL_SHM_DISABLE") || user.Integer("NCCL_SHM_DISABLE") == 1;
+  // A lone GPU's peers are in other containers or on other hosts.
+  const bool uses_sockets = facts.process.rdma_devices == 0 && !machine.gpus.empty() &&
+                            (machine.gpus.size() == 1 || has_no_shm);
+  for (std::string& sentence :
+       NetPluginAdvice(facts.library ? facts.library->version : 0, uses_sockets)) {
+    advice.push_back(std::move(sentence));
+  }
+  return advice;
+}
+
+Json RunToJson(const SelfTestRun& run) {
+  Json timings = Json::array();
+  for (const Timing& timing : run.timings) {
+    timings.push_back({{"bytes", timing.bytes},
+                       {"microseconds", timing.microseconds},
+                       {"gigabytes_per_second", timing.gigabytes_per_second()}});
+  }
+  return {{"passed", run.passed},
+          {"failure", run.failure},
+          {"last_warning", run.last_warning},
+          {"timings", timings}};
+}
+
+int Doctor(const Options& options) {
+  const absl::StatusOr<Facts> facts = ProbeThisMachine();
+  if (!facts.ok()) return FailInput(facts.status());
+  const Machine& machine = facts->machine;
+  const UserSettings user = SettingsFor(*facts);
+  Plan plan = PlanThisMachine(*facts, user);
+  const bool colour = isatty(STDOUT_FILENO) != 0 && Variable("NO_COLOR").empty();
+  if (!options.json) {
+    std::cout << MachineSummary(*facts) << FeatureTable(machine, plan, colour)
+              << P2pMatrix(machine, colour) << std::flush;
+  }
+
+  const std::chrono::seconds limit(options.timeout != 0 ? options.timeout
+                                                        : 30 + 5 * std::ssize(machine.gpus));
+  const SelfTest test = options.no_self_test ? SelfTest{.skipped = "--no-self-test was given"}
+                                             : RunSelfTest(*facts, limit);
+  AddObservedFindings(*facts, test, plan);
+  const std::vector<std::string> advice = CollectAdvice(*facts, user, plan);
+
+  if (options.json) {
+    Json json = PlanToJson(plan);
+    json["advice"] = advice;
+    json["self_test"] = test.skipped.empty() ? Json{{"stock", RunToJson(test.stock)},
+                                                    {"gated", RunToJson(test.gated)}}
+                                             : Json{{"skipped", test.skipped}};
+    json["facts"] = FactsAsMember(*facts);
+    std::cout << Print(json);
+  } else {
+    std::cout << SelfTestTable(test, machine.gpus.size(), colour);
+    for (const std::string& sentence : advice) std::cout << "advice: " << sentence << "\n\n";
+    std::cout << PlanToText(plan);
+  }
+  return ExitStatusOf(plan);
+}
+
+}  // namespace
+
+void AddDoctorCommand(CLI::App& app, int& exit_status) {
+  CLI::App* command = app.add_subcommand(
+      "doctor",
+      "Show the facts and the plan, then run a checked all-reduce without and with the gate");
+  const auto options = std::make_shared<Options>();
+  command->add_flag("--json", options->json, "Print JSON");
+  command->add_flag("--no-self-test", options->no_self_test, "Do not run the all-reduce");
+  command
+      ->add_option("--timeout", options->timeout,
+                   "Seconds for each all-reduce run (default: 30, and 5 for each GPU)")
+      ->check(CLI::Range(1, 86400));
+  command->callback([options, &exit_status] { exit_status = Doctor(*options); });
+}
+
+}  // namespace nccl_gate::cli

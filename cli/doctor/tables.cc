@@ -1,0 +1,158 @@
+#include "cli/doctor/tables.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/base/text.h"
+
+namespace nccl_gate::cli {
+namespace {
+
+struct Cell {
+  std::string text;
+  State state = State::kUnknown;
+};
+using Row = std::vector<Cell>;
+
+std::string Render(const std::vector<Row>& rows, bool colour) {
+  std::vector<size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    // The last cell of a row may run on.
+    for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].text.size());
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      const Cell& cell = row[i];
+      if (colour && cell.state != State::kUnknown) {
+        absl::StrAppend(&text, cell.state == State::kWorks ? "\033[32m" : "\033[31m", cell.text,
+                        "\033[0m");
+      } else {
+        text += cell.text;
+      }
+      if (i + 1 < row.size()) text.append(widths[i] - cell.text.size() + 2, ' ');
+    }
+    text += '\n';
+  }
+  return text + '\n';
+}
+
+Cell Actual(const Outcome& outcome) {
+  if (outcome.failure == Failure::kSkipped) return {"not tried"};
+  return {kStateNames[static_cast<int>(outcome.state)], outcome.state};
+}
+
+std::string ActionFor(const Feature& feature, Cause cause, const Plan& plan) {
+  for (const auto& [finding, handling] : plan.findings) {
+    if (finding.cause == cause && !feature.usable()) {
+      return finding.action.substr(0, finding.action.find(": "));
+    }
+  }
+  if (feature.trial.works()) return "-";
+  return absl::StrCat(feature.trial.broken() ? "none needed: " : "none: ",
+                      feature.trial.Describe());
+}
+
+}  // namespace
+
+std::string MachineSummary(const Facts& facts) {
+  const Machine& machine = facts.machine;
+  std::vector<Row> rows = {
+      {{"driver"},
+       {machine.driver.works() ? "CUDA " + FormatCudaVersion(machine.driver_cuda_version)
+                               : machine.driver.Describe()}}};
+  if (machine.driver.works()) rows.push_back({{"NVML"}, {machine.nvml.Describe()}});
+  rows.push_back(
+      {{"NCCL"},
+       {facts.library ? absl::StrCat(FormatNcclVersion(facts.library->version), " for CUDA ",
+                                     FormatCudaVersion(facts.library->cuda_version), ", ",
+                                     facts.library->path)
+                      : "not found"}});
+  std::string shm = machine.shm.exists ? "no limit" : "missing";
+  if (machine.shm.size && machine.shm.available) {
+    shm = absl::StrCat(FormatBytes(*machine.shm.available), " free of ",
+                       FormatBytes(*machine.shm.size));
+  }
+  rows.push_back({{"/dev/shm"}, {shm + (machine.shm.writable ? "" : ", read-only")}});
+  for (size_t index = 0; index < machine.gpus.size(); ++index) {
+    const Gpu& gpu = machine.gpus[index];
+    rows.push_back({{absl::StrCat("GPU ", index)},
+                    {absl::StrCat(gpu.name, ", sm_", gpu.architecture, gpu.busy ? ", busy" : "")}});
+  }
+  return Render(rows, false);
+}
+
+std::string FeatureTable(const Machine& machine, const Plan& plan, bool colour) {
+  if (machine.gpus.empty()) return "";
+  static constexpr Cause kCauseOfFeature[] = {Cause::kNoMemoryPools,    Cause::kVmmBroken,
+                                              Cause::kVmmBroken,        Cause::kCumemHostBroken,
+                                              Cause::kIpcBroken,        Cause::kShmUnpinnable,
+                                              Cause::kFabricUnavailable};
+  static_assert(std::size(kCauseOfFeature) == kGpuFeatureNames.size());
+  std::vector<Row> rows = {{{"GPU"}, {"feature"}, {"claimed"}, {"actual"}, {"action"}}};
+  const auto add = [&](const std::string& gpus, const char* name, const Feature& feature,
+                       Cause cause) {
+    rows.push_back({{gpus},
+                    {name},
+                    {feature.claimed ? "yes" : "no"},
+                    Actual(feature.trial),
+                    {ActionFor(feature, cause, plan)}});
+  };
+  // A run of GPUs with the same results shares its rows.
+  for (size_t first = 0, end = 0; first < machine.gpus.size(); first = end) {
+    const auto& features = machine.gpus[first].features;
+    while (end < machine.gpus.size() && machine.gpus[end].features == features) ++end;
+    const std::string gpus =
+        end - first == 1 ? absl::StrCat(first) : absl::StrCat(first, "-", end - 1);
+    for (size_t i = 0; i < features.size(); ++i) {
+      add(gpus, kGpuFeatureNames[i], features[i], kCauseOfFeature[i]);
+    }
+  }
+  add("all", "multicast", {machine.gpus[0].multicast_claimed, machine.multicast},
+      Cause::kMulticastBroken);
+  return Render(rows, colour);
+}
+
+std::string P2pMatrix(const Machine& machine, bool colour) {
+  if (machine.links.empty()) return "";
+  const size_t gpus = machine.gpus.size();
+  std::vector<Row> rows(gpus + 1, Row(gpus + 1, {"-"}));
+  rows[0][0] = {"P2P"};
+  for (size_t gpu = 0; gpu < gpus; ++gpu) rows[0][gpu + 1] = rows[gpu + 1][0] = {absl::StrCat(gpu)};
+  for (const Link& link : machine.links) {
+    Cell cell = link.p2p.claimed ? Actual(link.p2p.trial) : Cell{"not offered"};
+    cell.text = absl::StrCat(kPathNames[static_cast<int>(link.path)], " ", cell.text);
+    rows[link.first + 1][link.second + 1] = rows[link.second + 1][link.first + 1] = cell;
+  }
+  return Render(rows, colour);
+}
+
+std::string SelfTestTable(const SelfTest& test, size_t gpus, bool colour) {
+  if (!test.skipped.empty())
+    return absl::StrCat("The self-test was skipped: ", test.skipped, ".\n\n");
+  std::vector<Row> rows;
+  for (const auto& [name, run] :
+       {std::pair{"without the gate", &test.stock}, std::pair{"with the gate", &test.gated}}) {
+    Row& row = rows.emplace_back(Row{{name}});
+    if (!run->passed) {
+      row.insert(row.end(), {{"fails", State::kBroken}, {run->failure}});
+      if (!run->last_warning.empty()) {
+        rows.push_back({{}, {}, {"NCCL's last warning: " + run->last_warning}});
+      }
+      continue;
+    }
+    row.push_back({"right sums", State::kWorks});
+    for (const Timing& timing : run->timings) {
+      row.push_back({absl::StrFormat("%s: %.0f us, %.2f GB/s", FormatBytes(timing.bytes),
+                                     timing.microseconds, timing.gigabytes_per_second())});
+    }
+  }
+  return (gpus == 1
+              ? "All-reduce between two processes that take turns on the one GPU, over sockets:\n"
+              : absl::StrCat("All-reduce over ", gpus, " GPUs:\n")) +
+         Render(rows, colour);
+}
+
+}  // namespace nccl_gate::cli

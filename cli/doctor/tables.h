@@ -1,0 +1,17 @@
+// The text that `doctor` shows a person.
+#pragma once
+
+#include <string>
+
+#include "cli/doctor/self_test.h"
+#include "core/policy/plan.h"
+#include "core/probe/facts.h"
+
+namespace nccl_gate::cli {
+
+std::string MachineSummary(const Facts& facts);
+std::string FeatureTable(const Machine& machine, const Plan& plan, bool colour);
+std::string P2pMatrix(const Machine& machine, bool colour);
+std::string SelfTestTable(const SelfTest& test, size_t gpus, bool colour);
+
+}  // namespace nccl_gate::cli

@@ -1,0 +1,96 @@
+// `probe`, which prints Facts, and `plan`, which reads them.
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "cli/command.h"
+#include "cli/local_facts.h"
+#include "core/base/file.h"
+#include "core/policy/policy.h"
+#include "core/probe/facts_json.h"
+#include "core/report/report.h"
+
+namespace nccl_gate::cli {
+namespace {
+
+// The output gets pasted into bug reports.
+void RemoveIdentities(Facts& facts) {
+  if (facts.library) facts.library->path.erase(0, facts.library->path.rfind('/') + 1);
+  if (!facts.process.interfaces) return;
+  for (Interface& interface : *facts.process.interfaces) {
+    // enx001122334455 is named after its hardware address.
+    if (interface.name.size() == 15 && interface.name[2] == 'x') interface.name.resize(3);
+  }
+}
+
+int Probe() {
+  absl::StatusOr<Facts> facts = ProbeThisMachine();
+  if (!facts.ok()) return FailInput(facts.status());
+  const int status = ExitStatusOf(MakePlan(*facts, SettingsFor(*facts)));
+  RemoveIdentities(*facts);
+  std::cout << FactsToJson(*facts, Layout::kIndented) << '\n';
+  return status;
+}
+
+// Windows shells save redirected output as UTF-16. Only free text in Facts is not ASCII.
+std::string WithoutUtf16(const std::string& bytes) {
+  const bool little_endian = bytes.starts_with("\xff\xfe");
+  if (!little_endian && !bytes.starts_with("\xfe\xff")) return bytes;
+  std::string text;
+  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    const char low = bytes[at + (little_endian ? 0 : 1)];
+    const char high = bytes[at + (little_endian ? 1 : 0)];
+    text += high == 0 && (low & 0x80) == 0 ? low : '?';
+  }
+  return text;
+}
+
+absl::StatusOr<Facts> LoadFacts(const std::string& path) {
+  const absl::StatusOr<std::string> bytes =
+      path == "-" ? ReadAll(STDIN_FILENO, "standard input", kFactsSizeLimit)
+                  : ReadFile(path, kFactsSizeLimit);
+  if (!bytes.ok()) return bytes.status();
+  absl::StatusOr<Facts> facts = FactsFromJson(WithoutUtf16(*bytes));
+  if (facts.ok()) return facts;
+  return absl::InvalidArgumentError(absl::StrCat(path, ": ", facts.status().message()));
+}
+
+int PrintPlan(const std::optional<std::string>& facts_file, bool as_json) {
+  const absl::StatusOr<Facts> facts = facts_file ? LoadFacts(*facts_file) : ProbeThisMachine();
+  if (!facts.ok()) return FailInput(facts.status());
+  const UserSettings user = SettingsFor(*facts);
+  const Plan plan = facts_file ? MakePlan(*facts, user) : PlanThisMachine(*facts, user);
+  if (as_json) {
+    std::cout << Print(PlanToJson(plan));
+  } else {
+    if (facts_file) std::cout << "A " << facts->source << " machine. " << facts->note << "\n\n";
+    std::cout << PlanToText(plan);
+  }
+  return ExitStatusOf(plan);
+}
+
+}  // namespace
+
+void AddProbeCommand(CLI::App& app, int& exit_status) {
+  app.add_subcommand("probe", "Print this machine's Facts as JSON")->callback([&] {
+    exit_status = Probe();
+  });
+}
+
+void AddPlanCommand(CLI::App& app, int& exit_status) {
+  CLI::App* command = app.add_subcommand("plan", "Print what the gate would change, and why");
+  const CLI::Option* facts =
+      command->add_option("--facts", "Plan for the machine in this output of `probe` (-: stdin)")
+          ->type_name("FILE");
+  const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
+  command->callback([=, &exit_status] {
+    exit_status = PrintPlan(*facts ? std::optional(facts->as<std::string>()) : std::nullopt,
+                            json->count() != 0);
+  });
+}
+
+}  // namespace nccl_gate::cli

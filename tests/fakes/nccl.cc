@@ -1,0 +1,232 @@
+// A stand-in for NCCL 2.28.9 that meets the platform as the real one does: a static CUDA runtime,
+// settings cached at first use, a pool for each communicator, and a segment in /dev/shm through
+// which it really all-reduces. TEST_NCCL_VERSION and TEST_SEGMENT_MIB change what they say.
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+#include <string>
+
+#include "core/base/boundary.h"
+#include "core/nccl/abi.h"
+#include "tests/fakes/static_runtime.h"
+#include "tests/fakes/topology.h"
+
+using namespace nccl_gate::nccl;
+using namespace nccl_gate::test;
+
+namespace {
+
+// Lives in the file that the unique id names.
+struct Rendezvous {
+  std::atomic<int> arrivals;
+  char segment_path[32];
+};
+
+constexpr size_t kFloatsInFlight = size_t{128} << 10;
+
+std::mutex warning_mutex;
+char last_warning[256];
+
+Result Warn(Result result, const std::string& text) {
+  const std::lock_guard lock(warning_mutex);
+  std::snprintf(last_warning, sizeof last_warning, "%s", text.c_str());
+  return result;
+}
+
+const char* GetEnv(const char* name) {
+  struct EnvPlugin {
+    const char* name;
+    Result (*init)(uint8_t, uint8_t, uint8_t, const char*);
+    Result (*finalize)();
+    const char* (*get_env)(const char*);
+  };
+  static const EnvPlugin* const plugin = []() -> const EnvPlugin* {
+    if (Setting("NCCL_ENV_PLUGIN").empty()) return nullptr;
+    void* library = dlopen(Setting("NCCL_ENV_PLUGIN").data(), RTLD_NOW);
+    const auto* found = static_cast<EnvPlugin*>(dlsym(library, "ncclEnvPlugin_v1"));
+    return found->init(2, 28, 9, "") == kSuccess ? found : nullptr;
+  }();
+  return plugin == nullptr ? std::getenv(name) : plugin->get_env(name);
+}
+
+bool UsesCuMem(const DriverTable& cuda, int gpu) {
+  static const bool uses = [&] {
+    const char* setting = GetEnv("NCCL_CUMEM_ENABLE");
+    int supported = 0;
+    cuda.attribute(&supported, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, gpu);
+    return (setting == nullptr ? supported : std::atoi(setting)) != 0;
+  }();
+  return uses;
+}
+
+#define CHECK_CUDA(call)                                    \
+  if (const CUresult error = (call); error != CUDA_SUCCESS) \
+  return Warn(kUnhandledCudaError, "Cuda failure " + std::to_string(error))
+
+// Both ways in which NCCL frees pool memory.
+Result ExercisePool(const DriverTable& cuda, CUmemoryPool pool) {
+  CUdeviceptr first = 0;
+  CUdeviceptr second = 0;
+  CHECK_CUDA(cuda.allocate_from_pool(&first, 5000, pool, nullptr));
+  CHECK_CUDA(cuda.allocate_from_pool(&second, 70000, pool, nullptr));
+  std::memset(reinterpret_cast<void*>(first), 1, 5000);
+  std::memset(reinterpret_cast<void*>(second), 2, 70000);
+  if (reinterpret_cast<char*>(first)[4999] != 1) return Warn(kInternalError, "blocks overlap");
+  CHECK_CUDA(cuda.free(first));
+  CHECK_CUDA(cuda.free_async(second, nullptr));
+  return kSuccess;
+}
+
+}  // namespace
+
+struct ncclComm {
+  int rank;
+  int ranks;
+  CUmemoryPool pool = nullptr;
+  Rendezvous* rendezvous = nullptr;
+  float* segment = nullptr;
+  size_t segment_bytes = static_cast<size_t>(Number("TEST_SEGMENT_MIB", 1)) << 20;
+  int segment_fd = -1;
+
+  void AwaitAll() const {
+    const int all_here = (rendezvous->arrivals++ / ranks + 1) * ranks;
+    while (rendezvous->arrivals < all_here) usleep(20);
+  }
+
+  Result Connect(const char* rendezvous_path) {
+    const int fd = open(rendezvous_path, O_RDWR);
+    rendezvous = static_cast<Rendezvous*>(
+        mmap(nullptr, sizeof(Rendezvous), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+    close(fd);
+    // As NCCL does for an interface with no device behind it.
+    const char* volatile no_path = nullptr;
+    if (open(no_path, O_RDONLY) >= 0) return kInternalError;
+
+    char* path = rendezvous->segment_path;
+    if (rank == 0) {
+      segment_fd = mkstemp(std::strcpy(path, "/dev/shm/nccl-XXXXXX"));
+      if (segment_fd < 0 || fallocate(segment_fd, 0, 0, static_cast<off_t>(segment_bytes)) != 0) {
+        const std::string reason = std::strerror(errno);
+        unlink(path);
+        return Warn(kSystemError, "Error while creating shared memory segment " +
+                                      std::string(path) + " (size 1), error: " + reason);
+      }
+    }
+    AwaitAll();
+    if (rank != 0) segment_fd = open(path, O_RDWR);
+    void* memory = mmap(nullptr, segment_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, segment_fd, 0);
+    if (memory == MAP_FAILED) return Warn(kSystemError, "cannot attach");
+    segment = static_cast<float*>(memory);
+    AwaitAll();
+    if (rank == 0) unlink(rendezvous_path);
+    if (rank == ranks - 1 && unlink(path) != 0) return Warn(kSystemError, "cannot unlink");
+    return kSuccess;
+  }
+};
+
+NCCL_GATE_EXPORT const char kVersionLine[] = "NCCL version 2.28.9+cuda13.0";
+
+NCCL_GATE_EXPORT Result pncclGetVersion(int* version) {
+  *version = Number("TEST_NCCL_VERSION", 22809);
+  return kSuccess;
+}
+NCCL_GATE_EXPORT Result ncclGetVersion(int* version) { return pncclGetVersion(version); }
+
+NCCL_GATE_EXPORT const char* ncclGetLastError(Comm) { return last_warning; }
+
+NCCL_GATE_EXPORT const char* ncclGetErrorString(Result result) {
+  return result == kUnhandledCudaError ? "unhandled cuda error" : "unhandled system error";
+}
+
+NCCL_GATE_EXPORT Result ncclGetUniqueId(UniqueId* id) {
+  GetEnv("NCCL_SOCKET_IFNAME");
+  std::snprintf(id->bytes, sizeof id->bytes, "%s/id-XXXXXX", Setting("TEST_DIRECTORY").data());
+  const int fd = mkstemp(id->bytes);
+  const bool made = ftruncate(fd, sizeof(Rendezvous)) == 0;
+  close(fd);
+  return made ? kSuccess : kSystemError;
+}
+
+NCCL_GATE_EXPORT Result ncclMemAlloc(void** memory, size_t) {
+  UsesCuMem(*StartRuntime(), 0);
+  *memory = nullptr;
+  return kSuccess;
+}
+
+NCCL_GATE_EXPORT Result ncclCommInitRank(Comm* comm, int ranks, UniqueId id, int rank) {
+  const DriverTable* cuda = StartRuntime();
+  if (cuda == nullptr)
+    return Warn(kUnhandledCudaError, "Cuda failure 'no CUDA-capable device is detected'");
+  CUdevice gpu = 0;
+  CHECK_CUDA(cuda->current_device(&gpu));
+  if (UsesCuMem(*cuda, gpu)) {
+    const CUmemAllocationProp properties{};
+    CUmemGenericAllocationHandle handle = 0;
+    CHECK_CUDA(cuda->create(&handle, 4096, &properties, 0));
+    cuda->release(handle);
+  }
+  for (const char* name :
+       {"NCCL_CUMEM_ENABLE", "NCCL_CUMEM_HOST_ENABLE", "NCCL_NVLS_ENABLE", "NCCL_P2P_DISABLE",
+        "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_TUNER_PLUGIN"}) {
+    const char* value = Setting("TEST_SHOW_SETTINGS").empty() ? nullptr : GetEnv(name);
+    if (value != nullptr) std::printf("NCCL sees %s=%s\n", name, value);
+  }
+
+  ncclComm made{rank, ranks};
+  const CUmemPoolProps properties{.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu}};
+  cuuint64_t threshold = ~cuuint64_t{0};
+  CHECK_CUDA(cuda->create_pool(&made.pool, &properties));
+  CHECK_CUDA(cuda->set_pool_attribute(made.pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold));
+  if (const Result result = ExercisePool(*cuda, made.pool); result != kSuccess) return result;
+  if (const Result result = made.Connect(id.bytes); result != kSuccess) return result;
+  *comm = new ncclComm(made);
+  return kSuccess;
+}
+
+// Through the import table, as NCCL calls some of its own exports.
+NCCL_GATE_EXPORT Result ncclCommInitRankConfig(Comm* comm, int ranks, UniqueId id, int rank,
+                                               void*) {
+  return ncclCommInitRank(comm, ranks, id, rank);
+}
+
+NCCL_GATE_EXPORT Result ncclAllReduce(const float* input, float* output, size_t count, DataType,
+                                      ReduceOp, Comm comm, Stream) {
+  const size_t step = std::min(kFloatsInFlight, comm->segment_bytes / sizeof(float) / comm->ranks);
+  for (size_t at = 0; at < count; at += step) {
+    const size_t length = std::min(step, count - at);
+    std::copy_n(input + at, length, comm->segment + comm->rank * step);
+    comm->AwaitAll();
+    std::fill_n(output + at, length, 0.0F);
+    for (int rank = 0; rank < comm->ranks; ++rank) {
+      for (size_t i = 0; i < length; ++i) output[at + i] += comm->segment[rank * step + i];
+    }
+    comm->AwaitAll();
+  }
+  return kSuccess;
+}
+
+NCCL_GATE_EXPORT Result ncclCommDestroy(Comm comm) {
+  CHECK_CUDA(StartRuntime()->destroy_pool(comm->pool));
+  munmap(comm->segment, comm->segment_bytes);
+  munmap(comm->rendezvous, sizeof(Rendezvous));
+  close(comm->segment_fd);
+  delete comm;
+  return kSuccess;
+}
+
+// Programs bind these, and no test on the stand-in calls them.
+#define REFUSED(name) \
+  NCCL_GATE_EXPORT Result nccl##name() { return kInvalidUsage; }
+// clang-format off
+REFUSED(CommInitAll) REFUSED(CommSplit) REFUSED(CommGetAsyncError) REFUSED(CommAbort)
+REFUSED(MemFree) REFUSED(GroupStart) REFUSED(GroupEnd) REFUSED(AllGather) REFUSED(ReduceScatter)
+REFUSED(Reduce) REFUSED(Broadcast) REFUSED(Send) REFUSED(Recv)
+    // clang-format on

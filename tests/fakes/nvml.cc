@@ -1,0 +1,52 @@
+// NVML for the fake machine. A device handle is its index plus one, and a bus id is its index.
+
+#include <nvml.h>
+
+#include <cstdint>
+
+#include "tests/fakes/topology.h"
+#include "tests/fault_layer/faults.h"
+
+namespace {
+
+using namespace nccl_gate::test;
+
+nvmlDevice_t HandleOf(intptr_t index) { return reinterpret_cast<nvmlDevice_t>(index + 1); }
+int IndexOf(nvmlDevice_t device) {
+  return static_cast<int>(reinterpret_cast<intptr_t>(device)) - 1;
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
+#define FAKE(name, parameters, ...)                                                    \
+  extern "C" __attribute__((visibility("default"))) nvmlReturn_t name parameters {     \
+    if (const int error = InjectFault(#name)) return static_cast<nvmlReturn_t>(error); \
+    __VA_ARGS__;                                                                       \
+    return NVML_SUCCESS;                                                               \
+  }
+
+// clang-format off
+FAKE(nvmlInit, (), )
+FAKE(nvmlDeviceGetCount, (unsigned* count), *count = GpuCount())
+FAKE(nvmlDeviceGetHandleByIndex, (unsigned index, nvmlDevice_t* device), *device = HandleOf(index))
+FAKE(nvmlDeviceGetHandleByPciBusId, (const char* id, nvmlDevice_t* device),
+     *device = HandleOf(std::atoi(id)))
+FAKE(nvmlDeviceGetCudaComputeCapability, (nvmlDevice_t, int* major, int* minor),
+     *major = 9; *minor = 0)
+FAKE(nvmlDeviceGetP2PStatus,
+     (nvmlDevice_t, nvmlDevice_t, nvmlGpuP2PCapsIndex_t index, nvmlGpuP2PStatus_t* status),
+     *status = index == NVML_P2P_CAPS_INDEX_NVLINK && !HasNvlink() ? NVML_P2P_STATUS_NOT_SUPPORTED
+                                                                   : NVML_P2P_STATUS_OK)
+FAKE(nvmlDeviceGetTopologyCommonAncestor,
+     (nvmlDevice_t first, nvmlDevice_t second, nvmlGpuTopologyLevel_t* level),
+     *level = ShareSwitch(IndexOf(first), IndexOf(second)) ? NVML_TOPOLOGY_SINGLE
+                                                           : NVML_TOPOLOGY_MULTIPLE)
+FAKE(nvmlDeviceGetMemoryInfo, (nvmlDevice_t, nvmlMemory_t* memory), memory->free = 80ULL << 30)
+FAKE(nvmlDeviceGetComputeRunningProcesses, (nvmlDevice_t, unsigned* count, nvmlProcessInfo_t* users),
+     users[0].pid = Number("TEST_BUSY", 0);
+     *count = users[0].pid == 0 ? 0 : 1)
+FAKE(nvmlDeviceGetGpuFabricInfoV, (nvmlDevice_t, nvmlGpuFabricInfoV_t* fabric),
+     fabric->state = NVML_GPU_FABRIC_STATE_COMPLETED;
+     fabric->clusterUuid[0] = Number("TEST_CLIQUE", 0))
+// clang-format on

@@ -1,0 +1,32 @@
+// The fake machine:
+//
+//   TEST_GPUS=N      how many GPUs (default 2)
+//   TEST_LINKS=nvl   NVLink with multicast; otherwise PCIe, where GPUs 0-1, 2-3, ... share a switch
+//   TEST_DROPS=far   peer writes between switches vanish; `all`: every peer write does
+//   TEST_BUSY=PID    that process is using every GPU
+//   TEST_CLIQUE=1    the GPUs are in a multi-node NVLink domain
+#pragma once
+
+#include <cstdlib>
+#include <string_view>
+
+namespace nccl_gate::test {
+
+inline std::string_view Setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+inline int Number(const char* name, int fallback) {
+  return Setting(name).empty() ? fallback : std::atoi(Setting(name).data());
+}
+
+inline int GpuCount() { return Number("TEST_GPUS", 2); }
+inline bool HasNvlink() { return Setting("TEST_LINKS") == "nvl"; }
+inline bool ShareSwitch(int first, int second) { return first / 2 == second / 2; }
+
+// Only a single number is understood.
+inline int FirstVisibleGpu() { return Number("CUDA_VISIBLE_DEVICES", 0); }
+inline int VisibleGpuCount() { return Setting("CUDA_VISIBLE_DEVICES").empty() ? GpuCount() : 1; }
+
+}  // namespace nccl_gate::test

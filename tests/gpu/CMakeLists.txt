@@ -1,0 +1,4 @@
+foreach(name clients repairs soak trials)
+  gate_script_test(gpu.${name} test_${name}.py)
+  set_tests_properties(gpu.${name} PROPERTIES LABELS gpu RUN_SERIAL ON)
+endforeach()

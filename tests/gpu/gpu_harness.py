@@ -1,0 +1,85 @@
+"""Real NCCL on the real driver, behind the layer that withholds features."""
+
+import ctypes
+import functools
+import os
+import subprocess
+import sys
+import threading
+import unittest
+import zipfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
+import harness  # noqa: E402
+
+# Several ranks may share a GPU from NCCL 2.30.3 on.
+ONE_GPU = {"NCCL_MULTI_RANK_GPU_ENABLE": 1}
+_fetching = threading.Lock()
+
+
+@functools.cache
+def _version_of(library):
+    program = (
+        "import ctypes, sys; code = ctypes.c_int(); "
+        "ctypes.CDLL(sys.argv[1]).ncclGetVersion(ctypes.byref(code)); v = code.value; "
+        "print(f'{v // 10000}.{v // 100 % 100}.{v % 100}')"
+    )
+    return subprocess.check_output([sys.executable, "-c", program, library], text=True).strip()
+
+
+def fetch(package, version, wanted):
+    """A directory with those files of a PyPI release whose names `wanted` accepts."""
+    directory = harness.DEPS / f"{package}-{version}"
+    with _fetching:
+        if not directory.exists():
+            staging = directory.with_name(directory.name + ".partial")
+            download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--retries", "0"]
+            if subprocess.run([*download, "-d", staging, f"{package}=={version}"]).returncode != 0:
+                raise unittest.SkipTest(f"cannot fetch {package} {version}")
+            for wheel in staging.glob("*.whl"):
+                with zipfile.ZipFile(wheel) as archive:
+                    archive.extractall(staging, filter(wanted, archive.namelist()))
+                wheel.unlink()
+            staging.rename(directory)
+    return directory
+
+
+def nccl(version):
+    """That release, from NCCL_GATE_TEST_NCCLS if it is there, or else from PyPI."""
+    for library in filter(None, os.environ.get("NCCL_GATE_TEST_NCCLS", "").split(":")):
+        if _version_of(library) == version:
+            return Path(library)
+    release = fetch("nvidia-nccl-cu12", version, lambda name: name.endswith("libnccl.so.2"))
+    return release / "nvidia/nccl/lib/libnccl.so.2"
+
+
+class GpuCase(harness.Case):
+    def setUp(self):
+        super().setUp()
+        layer = self.directory / "layer"
+        subprocess.run([harness.SOURCE / "tests/fault_layer/install.sh", harness.BUILD, layer], check=True)
+        self.env.update(
+            LD_LIBRARY_PATH=":".join(filter(None, [str(layer), self.env.get("LD_LIBRARY_PATH")])),
+            NCCL_DEBUG="WARN",
+        )
+
+    def stock(self, version, *words, shm=None, **changes):
+        command = [harness.RANKS, nccl(version), *words]
+        return self.execute(harness.with_shm(shm, command) if shm else command, **changes)
+
+    def gated(self, version, *words, **changes):
+        run = self.stock(version, *words, LD_PRELOAD=harness.PRELOAD, **changes)
+        return self.assert_passes(run)
+
+
+def main(workers):
+    try:
+        has_gpu = subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        has_gpu = False
+    if not has_gpu:
+        print("skipped: there is no GPU")
+        sys.exit(harness.SKIPPED)
+    harness.main(workers)

@@ -1,0 +1,56 @@
+"""Unmodified frameworks, with pools withheld."""
+
+import importlib.util
+import sys
+
+import gpu_harness
+from gpu_harness import GpuCase, fetch, harness
+
+CLIENTS = harness.SOURCE / "tests/clients"
+VLLM_FILES = (
+    "vllm/distributed/device_communicators/pynccl.py",
+    "vllm/distributed/device_communicators/pynccl_wrapper.py",
+    "vllm/utils/nccl.py",
+    "vllm/envs.py",
+)
+
+
+class Clients(GpuCase):
+    def setUp(self):
+        super().setUp()
+        self.env["TEST_FAULTS"] = "no-pools"
+
+    def stock_fails(self, module, script, *arguments):
+        """Returns the command, once it has failed without the gate."""
+        if importlib.util.find_spec(module) is None:
+            self.skipTest(f"{module} is not installed")
+        command = [sys.executable, CLIENTS / script, *arguments]
+        self.assert_fails(self.execute(command), "operation not supported")
+        return command
+
+    def assert_right_sums(self, command, **changes):
+        self.assertIn("right sums", self.assert_passes(self.execute(command, **changes)).output)
+
+    def check_under_run(self, *client):
+        self.assert_right_sums([harness.COMMAND, "run", "--", *self.stock_fails(*client)])
+
+    def test_pytorch(self):
+        self.check_under_run("torch", "torch_ranks.py")
+
+    def test_pytorch_non_blocking_with_split(self):
+        self.env["TORCH_NCCL_USE_COMM_NONBLOCKING"] = 1
+        self.check_under_run("torch", "torch_ranks.py", "--split")
+
+    def test_cupy(self):
+        self.check_under_run("cupy", "cupy_ranks.py")
+
+    def test_jax(self):
+        self.check_under_run("jax", "jax_ranks.py")
+
+    def test_vllm_then_pytorch(self):
+        vllm = fetch("vllm", "0.19.0", VLLM_FILES.__contains__)
+        self.assert_right_sums(self.stock_fails("torch", "vllm_ranks.py", vllm), VLLM_NCCL_SO_PATH=harness.GATE)
+
+
+if __name__ == "__main__":
+    gpu_harness.main(workers=5)

@@ -1,0 +1,8 @@
+add_executable(ranks main.cc scenarios.cc)
+target_link_libraries(ranks PRIVATE gate_rank)
+gate_link_runtime_statically(ranks)
+
+# The trials that need two GPUs, as far as one can take them.
+add_executable(link_controls link_controls.cc)
+target_link_libraries(link_controls PRIVATE gate_survey)
+gate_link_runtime_statically(link_controls)

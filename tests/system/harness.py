@@ -1,0 +1,185 @@
+"""Runs the built gate in real processes, on the fake driver or behind the fault layer."""
+
+import concurrent.futures
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("NCCL_GATE_TEST_BUILD", SOURCE / "build")).resolve()
+DEPS = Path(os.environ.get("NCCL_GATE_DEPS_DIR", SOURCE / ".deps"))
+COMMAND = BUILD / "bin/nccl-gate"
+GATE = BUILD / "lib/libnccl-gate.so"
+PRELOAD = BUILD / "lib/libnccl-gate-preload.so"
+ENV_PLUGIN = BUILD / "lib/libnccl-env-gate.so"
+RANKS = BUILD / "tests/bin/ranks"
+STAND_IN = BUILD / "tests/stand-in/libnccl.so.2"
+FAKE_DRIVER = BUILD / "tests/fake-driver"
+REAL_NCCL = DEPS / "nccl/lib/libnccl.so.2"
+SANITIZED = bool(os.environ.get("NCCL_GATE_TEST_SANITIZED"))
+SKIPPED = 77
+
+
+class Run:
+    def __init__(self, status, output, errors, seconds):
+        self.status, self.output, self.errors, self.seconds = status, output, errors, seconds
+        self.text = output + errors
+        self.gate_lines = [line for line in errors.splitlines() if line.startswith("nccl-gate:")]
+
+    def json(self):
+        return json.loads(self.output)
+
+    def __str__(self):
+        return f"status {self.status} after {self.seconds:.1f} s\n{self.text[-3000:]}"
+
+
+def with_shm(options, command):
+    """The command in a mount namespace with a /dev/shm of its own, listed at the end."""
+    script = (
+        f"mount -t tmpfs -o {options} tmpfs /dev/shm || exit {SKIPPED}; "
+        '"$@"; status=$?; echo "left in /dev/shm: [$(ls /dev/shm)]"; exit $status'
+    )
+    return ["unshare", "-m" if os.geteuid() == 0 else "-rm", "sh", "-c", script, "sh", *command]
+
+
+class Case(unittest.TestCase):
+    """Each test has a directory and a cache of its own, and none of the caller's NCCL settings."""
+
+    def setUp(self):
+        self.directory = Path(tempfile.mkdtemp(prefix="gate-test-"))
+        self.addCleanup(shutil.rmtree, self.directory, ignore_errors=True)
+        self.report_file = self.directory / "report.json"
+        self.env = {name: value for name, value in os.environ.items() if "NCCL_" not in name}
+        self.env.update(
+            HOME=self.directory,
+            TEST_DIRECTORY=self.directory,
+            NCCL_GATE_CACHE_DIR=self.directory / "cache",
+            NCCL_GATE_REPORT=self.report_file,
+            NCCL_SOCKET_IFNAME="lo",
+        )
+
+    def start(self, command, **changes):
+        env = {name: str(value) for name, value in {**self.env, **changes}.items() if value is not None}
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            preexec_fn=os.setpgrp,
+        )
+        process.started = time.monotonic()
+        self.addCleanup(self.kill, process)
+        return process
+
+    @staticmethod
+    def kill(process):
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+
+    def finish(self, process, limit=120, stdin=""):
+        """A status of None means that it was still running at the limit."""
+        try:
+            output, errors = process.communicate(stdin, timeout=limit)
+            status = process.returncode
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            output, errors = process.communicate()
+            status = None
+        if status == SKIPPED:
+            self.skipTest("this user cannot make a mount namespace")
+        return Run(status, output, errors, time.monotonic() - process.started)
+
+    def execute(self, command, limit=120, stdin="", **changes):
+        return self.finish(self.start(command, **changes), limit, stdin)
+
+    def report(self):
+        return json.loads(self.report_file.read_text())
+
+    def causes(self, document=None):
+        return [finding["cause"] for finding in (document or self.report())["findings"]]
+
+    def assert_passes(self, run):
+        self.assertEqual(run.status, 0, run)
+        return run
+
+    def assert_fails(self, run, words):
+        self.assertEqual(run.status, 1, run)
+        self.assertIn(words, run.text, run)
+
+    def helpers_left(self):
+        """The probe's processes that this test started and that are still there."""
+        left = []
+        for process in Path("/proc").glob("[0-9]*"):
+            try:
+                is_helper = (process / "comm").read_text().startswith("nccl-gate-help")
+                if is_helper and str(self.directory).encode() in (process / "environ").read_bytes():
+                    left.append(process.name)
+            except OSError:
+                pass
+        return left
+
+
+class FakeCase(Case):
+    """On the fake driver, with the stand-in NCCL."""
+
+    def setUp(self):
+        super().setUp()
+        self.trace_file = self.directory / "trace"
+        self.env.update(
+            LD_LIBRARY_PATH=f"{FAKE_DRIVER}:{STAND_IN.parent}",
+            NCCL_GATE_LIBRARY=STAND_IN,
+            TEST_TRACE=self.trace_file,
+        )
+        usage = shutil.disk_usage("/dev/shm")
+        self.has_roomy_shm = usage.free > 4 << 30
+
+    def ranks(self, library, *words, shm=None, **changes):
+        """/dev/shm is made large where it is not, so that the host's size is no finding."""
+        return self.execute(self.on_shm([RANKS, library, *words], shm), **changes)
+
+    def gate(self, *words, shm=None, **changes):
+        run = self.execute(self.on_shm([COMMAND, *words], shm), **changes)
+        run.output = run.output.split("left in /dev/shm")[0]
+        return run
+
+    def on_shm(self, command, options):
+        if options is None and self.has_roomy_shm:
+            return command
+        return with_shm(options or "size=16g", command)
+
+    def traced(self, program, call):
+        lines = self.trace_file.read_text().splitlines() if self.trace_file.exists() else []
+        return lines.count(f"{program} {call}")
+
+
+def main(workers=1):
+    """Runs the tests of the calling script whose names contain an argument, or all of them."""
+    suite = unittest.defaultTestLoader.loadTestsFromModule(sys.modules["__main__"])
+    tests = [test for group in suite for test in group]
+    tests = [test for test in tests if any(word in test.id() for word in sys.argv[1:] or [""])]
+
+    def run(test):
+        result, started = unittest.TestResult(), time.monotonic()
+        test.run(result)
+        problems = [text for _, text in result.errors + result.failures]
+        outcome = "failed" if problems else "skipped" if result.skipped else "passed"
+        details = problems + [reason for _, reason in result.skipped]
+        name = test.id().removeprefix("__main__.")
+        print("\n".join([f"{outcome} {name} ({time.monotonic() - started:.1f} s)", *details]), flush=True)
+        return outcome
+
+    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
+        outcomes = list(pool.map(run, tests))
+    print(", ".join(f"{outcomes.count(kind)} {kind}" for kind in ("passed", "failed", "skipped")))
+    sys.exit(1 if "failed" in outcomes else 0 if "passed" in outcomes else SKIPPED)

@@ -1,0 +1,142 @@
+"""What users link against and store: exports, the installed tree, the C API, and real NCCL."""
+
+import ctypes
+import os
+import subprocess
+import sys
+
+import harness
+from harness import BUILD, DEPS, GATE, PRELOAD, REAL_NCCL, SOURCE, FakeCase
+
+WRAPPED = {
+    "ncclCommGrow",
+    "ncclCommInitAll",
+    "ncclCommInitRank",
+    "ncclCommInitRankConfig",
+    "ncclCommInitRankScalable",
+    "ncclCommShrink",
+    "ncclCommSplit",
+    "ncclGetErrorString",
+    "ncclMemAlloc",
+    "ncclMemFree",
+}
+C_API = {"ncclGateGetReport", "ncclGatePrepare", "ncclGateSetLog", "ncclGateSetMode"}
+
+
+def exports(library):
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    return {line.split()[-1] for line in listing.splitlines()}
+
+
+def needed(library):
+    listing = subprocess.check_output(["readelf", "-d", library], text=True)
+    return {line.split("[")[1].rstrip("]") for line in listing.splitlines() if "NEEDED" in line}
+
+
+class Unsanitized(FakeCase):
+    def setUp(self):
+        super().setUp()
+        if harness.SANITIZED:
+            self.skipTest("these examine, or load into Python, the libraries as shipped")
+
+
+class Libraries(Unsanitized):
+    def test_exports(self):
+        self.assertEqual(exports(GATE), WRAPPED | C_API)
+        self.assertEqual(exports(PRELOAD), WRAPPED | C_API)
+        self.assertEqual(exports(harness.ENV_PLUGIN), {"ncclEnvPlugin_v1", "ncclEnvPlugin_v2"})
+        for library in (BUILD / "lib").glob("*.so"):
+            self.assertEqual([name for name in exports(library) if not name.startswith("nccl")], [])
+
+    def test_they_need_only_glibc(self):
+        glibc = ("ld-linux", "libc.", "libdl.", "libm.", "libpthread.", "librt.")
+        for library in (BUILD / "lib").glob("*.so"):
+            others = {name for name in needed(library) if not name.startswith((*glibc, "libnccl-gate-core"))}
+            self.assertEqual(others, {"libnccl.so.2"} if library == GATE else set())
+
+    def test_preloading_is_harmless_in_a_shell(self):
+        run = self.execute(["sh", "-c", "echo hello"], LD_PRELOAD=PRELOAD, LD_LIBRARY_PATH=None)
+        self.assertEqual((run.status, run.text), (0, "hello\n"))
+
+    def test_a_call_with_no_nccl_loaded(self):
+        program = "import ctypes; print(ctypes.CDLL(None).ncclCommInitAll(None, 1, None))"
+        run = self.execute([sys.executable, "-c", program], LD_PRELOAD=PRELOAD)
+        self.assertEqual((run.output, len(run.gate_lines)), ("2\n", 1), run)
+        self.assertIn("no NCCL is loaded", run.errors)
+
+
+class RealNccl(Unsanitized):
+    def python(self, program, **changes):
+        preamble = f"""
+from ctypes import *
+nccl, gate = CDLL({str(REAL_NCCL)!r}), CDLL({str(GATE)!r})
+gate.ncclGetErrorString.restype = c_char_p
+"""
+        return self.assert_passes(self.execute([sys.executable, "-c", preamble + program], **changes))
+
+    def test_every_function_resolves_and_only_the_wrapped_differ(self):
+        names = sorted(exports(REAL_NCCL))
+        program = f"""
+address = lambda library, name: cast(library[name], c_void_p).value
+print(*[name for name in {names} if address(gate, name) != address(nccl, name)])
+"""
+        self.assertEqual(set(self.python(program).output.split()), WRAPPED & set(names))
+
+    def test_version_ids_and_errors_pass_through(self):
+        program = """
+version, unique_id = c_int(), create_string_buffer(128)
+assert gate.ncclGetVersion(byref(version)) == 0 and version.value == 22705
+assert gate.ncclGetUniqueId(unique_id) == 0 and any(unique_id.raw)
+assert gate.ncclGetErrorString(7) == b"NCCL operation in progress"
+"""
+        self.assertEqual(self.python(program).errors, "")
+        self.assertFalse(self.trace_file.exists())
+
+    def test_a_function_that_this_nccl_lacks(self):
+        run = self.python("assert gate.ncclCommGrow(None, 2, None, 0, None, None) == 5")
+        self.assertIn("has no ncclCommGrow", run.errors)
+
+    def test_no_driver(self):
+        try:
+            ctypes.CDLL("libcuda.so.1")
+            self.skipTest("this machine has a driver")
+        except OSError:
+            run = self.python("assert gate.ncclCommInitAll(byref(c_void_p()), 1, None)", LD_LIBRARY_PATH=None)
+        self.assertEqual([line.split()[2] for line in run.gate_lines], ["no-driver:"])
+
+    def test_a_bad_interface_is_explained(self):
+        program = "gate.ncclGetErrorString(gate.ncclGetUniqueId(create_string_buffer(128)))"
+        run = self.python(program, NCCL_SOCKET_IFNAME="ib7")
+        self.assertIn("bad-interface: NCCL_SOCKET_IFNAME=ib7", run.errors)
+
+
+class Installed(Unsanitized):
+    def setUp(self):
+        super().setUp()
+        self.tree = self.directory / "moved"
+        self.assert_passes(self.execute(["cmake", "--install", BUILD, "--prefix", self.directory / "prefix"]))
+        os.rename(self.directory / "prefix", self.tree)
+
+    def test_the_example_builds_with_find_package(self):
+        build = self.directory / "example"
+        roots = [f"-DCMAKE_PREFIX_PATH={self.tree}", f"-DNCCL_ROOT={DEPS}/nccl", f"-DCUDAToolkit_ROOT={DEPS}/cuda"]
+        self.assert_passes(self.execute(["cmake", "-S", SOURCE / "examples/server", "-B", build, *roots]))
+        self.assert_passes(self.execute(["cmake", "--build", build]))
+        self.assertLessEqual({"libnccl-gate.so", "libnccl.so.2"}, needed(build / "example_server"))
+        run = self.execute([build / "example_server"], LD_LIBRARY_PATH=harness.FAKE_DRIVER, TEST_GPUS=0)
+        self.assert_fails(run, "[server] nccl-gate: warning: no-driver")
+        self.assertIn('"version": 22705', run.errors)
+
+    def test_the_c_api_from_plain_c(self):
+        program = self.directory / "c_api"
+        compile_ = f'cc -std=c99 -Wall -Werror "$1" -o "$2" -L"{harness.STAND_IN.parent}" $(pkg-config --cflags --libs nccl-gate)'
+        command = ["sh", "-c", compile_, "sh", SOURCE / "tests/system/c_api.c", program]
+        self.assert_passes(self.execute(command, PKG_CONFIG_PATH=self.tree / "lib/pkgconfig"))
+        search_path = f"{self.tree}/lib:{self.env['LD_LIBRARY_PATH']}"
+        run = self.execute([program], LD_LIBRARY_PATH=search_path, TEST_FAULTS="no-pools")
+        self.assertEqual(self.assert_passes(run).errors, "")
+        self.assertIn("nccl-gate: no-memory-pools", run.output)
+
+
+if __name__ == "__main__":
+    harness.main(workers=2)

@@ -1,0 +1,161 @@
+"""Trials, and the one verdict that a host's ranks share, on the fake driver."""
+
+import shutil
+import subprocess
+import sys
+import time
+
+import harness
+from harness import BUILD, COMMAND, GATE, RANKS, FakeCase
+
+
+def not_working(machine):
+    """The features of GPU 0 that were tried and do not work. Fabric handles never do."""
+    return {
+        name: (feature["state"], feature.get("failure"))
+        for name, feature in machine["gpus"][0].items()
+        if isinstance(feature, dict) and name != "fabric_handles"
+        if feature["state"] != "works" and feature.get("failure") != "skipped"
+    }
+
+
+class Trials(FakeCase):
+    def probe(self, faults="", **changes):
+        machine = self.gate("probe", TEST_FAULTS=faults, **changes).json()["machine"]
+        self.assertEqual(self.helpers_left(), [])
+        return machine
+
+    def test_healthy(self):
+        machine = self.probe()
+        self.assertEqual(not_working(machine), {})
+        self.assertEqual(machine["links"][0]["p2p"]["state"], "works")
+        self.assertEqual(self.probe(TEST_LINKS="nvl")["multicast"]["state"], "works")
+
+    def test_a_crash_a_hang_or_wrong_bytes_cost_one_feature(self):
+        for fault, feature, failure in (
+            ("cuMemPoolCreate=crash", "memory_pools", "crashed"),
+            ("cuIpcOpenMemHandle=crash", "legacy_ipc", "crashed"),
+            ("cuMemHostRegister=hang", "pinned_shm", "hung"),
+            ("cuMemImportFromShareableHandle=hang", "fd_handles", "hung"),
+            ("cuIpcOpenMemHandle=garble", "legacy_ipc", "wrong-bytes"),
+        ):
+            machine = self.probe(fault, NCCL_GATE_DEADLINE=2)
+            self.assertEqual(not_working(machine), {feature: ("broken", failure)}, fault)
+
+    def test_a_crash_that_does_not_repeat_is_forgiven(self):
+        marker = self.directory / "marker"
+        self.assertEqual(not_working(self.probe("cuMemCreate=crash-once", TEST_MARKER=marker)), {})
+        self.assertTrue(marker.exists())
+
+    def test_a_slow_start_is_no_hang(self):
+        self.assertEqual(not_working(self.probe("cuInit=slow", NCCL_GATE_DEADLINE=1.5)), {})
+
+    def test_a_full_gpu_or_a_failed_control_changes_nothing(self):
+        for faults in ("cuMemCreate=2", "cuMemAlloc=2", "cuMemsetD32=999", "cuModuleLoadData=222"):
+            plan = self.gate("plan", "--json", TEST_FAULTS=faults, TEST_DROPS="all" if "222" in faults else "")
+            self.assertEqual(plan.json()["verdict"], "healthy", faults)
+
+    def test_no_context_on_a_gpu_that_is_not_ours(self):
+        stranger = subprocess.Popen(
+            ["sleep", "60"],
+            env={"LD_PRELOAD": str(harness.FAKE_DRIVER / "libcuda.so.1"), "ASAN_OPTIONS": "verify_asan_link_order=0"},
+            start_new_session=True,
+        )
+        self.addCleanup(stranger.wait)
+        self.addCleanup(stranger.kill)
+        for faults, busy in (("attribute20=3", None), ("", stranger.pid)):
+            machine = self.probe(f"no-pools,{faults}", TEST_BUSY=busy)
+            self.assertEqual(not_working(machine)["memory_pools"], ("broken", "refused"))
+            self.assertEqual(not_working(machine)["legacy_ipc"], ("unknown", None))
+        self.assertEqual(self.traced("nccl-gate-helper", "cuDevicePrimaryCtxRetain"), 0)
+
+    def test_the_helper_goes_when_the_job_is_killed(self):
+        job = self.start([RANKS, GATE, "ranks=1"], TEST_FAULTS="cuMemPoolCreate=hang", NCCL_GATE_DEADLINE=600)
+        while not self.traced("nccl-gate-helper", "cuDevicePrimaryCtxRetain"):
+            time.sleep(0.02)
+        self.kill(job)
+        give_up = time.monotonic() + 30
+        while self.helpers_left() and time.monotonic() < give_up:
+            time.sleep(0.02)
+        self.assertEqual(self.helpers_left(), [])
+        # It died holding the lock.
+        self.assert_passes(self.execute([RANKS, GATE, "eager"]))
+
+    def test_without_the_helper(self):
+        shutil.copytree(BUILD / "lib", self.directory / "lib")
+        run = self.ranks(self.directory / "lib/libnccl-gate.so", "eager", TEST_FAULTS="lying-pools")
+        self.assertIn("cannot run the helper", self.assert_passes(run).errors)
+
+
+class OneVerdict(FakeCase):
+    def probes(self):
+        # A probe starts the driver in two processes.
+        return self.traced("nccl-gate-helper", "cuInit") / 2
+
+    def job(self, *words, **changes):
+        return self.assert_passes(self.execute([RANKS, GATE, *words], **changes))
+
+    def test_64_ranks_cause_one_probe(self):
+        run = self.job("ranks=64", TEST_FAULTS="lying-vmm", TEST_SHOW_SETTINGS=1)
+        self.assertEqual(run.output.count("NCCL sees NCCL_CUMEM_ENABLE=0"), 64)
+        self.assertEqual(self.probes(), 1)
+
+    def test_a_later_job_does_not_probe(self):
+        self.job()
+        self.job()
+        self.assertEqual(self.probes(), 1)
+        self.job(CUDA_VISIBLE_DEVICES=1)
+        self.assertEqual(self.probes(), 2)
+
+    def test_a_timeout_binds_only_while_its_job_lives(self):
+        first = self.start([RANKS, GATE, "alone"], TEST_FAULTS="cuMemPoolCreate=hang", NCCL_GATE_DEADLINE=2)
+        self.assertTrue(any("no-memory-pools" in line for line in iter(first.stderr.readline, "")))
+        self.job()
+        self.assertIn("no-memory-pools", self.causes())
+        self.kill(first)
+        self.job()
+        self.assertNotIn("no-memory-pools", self.causes())
+
+    def test_a_damaged_or_foreign_record_is_replaced(self):
+        self.env["TEST_FAULTS"] = "no-pools"
+        self.job()
+        (record,) = (self.directory / "cache").glob("*.facts")
+        self.assertEqual(record.stat().st_mode & 0o777, 0o600)
+        good = record.read_text()
+        for count, damage in enumerate(
+            (
+                lambda: record.write_text(""),
+                lambda: record.write_text(good[:200]),
+                lambda: record.write_text(good.replace("broken", "works")),
+                lambda: record.chmod(0o666),
+                lambda: (record.unlink(), record.symlink_to("/dev/zero")),
+            )
+        ):
+            damage()
+            self.job("eager")
+            self.assertEqual(self.probes(), count + 2)
+
+    def test_with_nowhere_to_write_only_definite_refusals_count(self):
+        script = 'for d in /tmp /var/tmp /dev/shm; do mount --bind -o ro $d $d || exit 77; done; exec "$@"'
+        prepare = f"import ctypes; ctypes.CDLL({str(GATE)!r}).ncclGatePrepare()"
+        if harness.SANITIZED:
+            self.skipTest("Python is not built with the sanitizer")
+        run = self.execute(
+            ["unshare", "-rm", "sh", "-c", script, "sh", sys.executable, "-c", prepare],
+            TEST_FAULTS="no-pools,cuMemCreateHost=crash",
+            **dict.fromkeys(["HOME", "TMPDIR", "NCCL_GATE_CACHE_DIR", "NCCL_GATE_REPORT"]),
+        )
+        causes = [line.split()[1] for line in self.assert_passes(run).gate_lines]
+        self.assertEqual(causes, ["no-memory-pools:", "shm-too-small:"])
+
+    def test_ranks_on_mixed_gpus_agree_under_run(self):
+        each_rank = f'for gpu in 0 1; do CUDA_VISIBLE_DEVICES=$gpu "{RANKS}" libnccl.so.2 ranks=1; done'
+        run = self.execute(
+            [COMMAND, "run", "--", "sh", "-c", each_rank], TEST_FAULTS="attribute102@1=0", TEST_SHOW_SETTINGS=1
+        )
+        self.assertEqual(run.output.count("NCCL sees NCCL_CUMEM_ENABLE=0"), 2, run)
+        self.assertEqual(self.probes(), 1)
+
+
+if __name__ == "__main__":
+    harness.main(workers=2)

@@ -1,0 +1,17 @@
+#include <cstdlib>
+
+#include "core/policy/policy.h"
+#include "core/probe/facts_json.h"
+#include "core/probe/record.h"
+
+// Facts, and the cached record that holds them.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace nccl_gate;
+  const std::string_view text(reinterpret_cast<const char*>(data), size);
+  Unseal("key", text);
+  const absl::StatusOr<Facts> facts = FactsFromJson(text);
+  if (!facts.ok()) return 0;
+  MakePlan(*facts, {});
+  if (Unseal("key", Seal("key", facts->machine)) != facts->machine) std::abort();
+  return 0;
+}
