@@ -33,7 +33,6 @@ class Peer:
             stderr=self._log,
             bufsize=0,
         )
-        assert self.answer() == "ok", self.log()
 
     def tell(self, *words):
         self.process.stdin.write(" ".join(map(str, words)).encode() + b"\n")
@@ -85,6 +84,7 @@ class PeerTest(unittest.TestCase):
     def peer(self, prefix=(), program="net_peer", **environment):
         peer = Peer((self.environment or {}) | environment, prefix, program)
         self.addCleanup(peer.stop)
+        self.assertEqual(peer.answer(), "ok", peer.log())
         return peer
 
     def started(self, **options):

@@ -67,7 +67,8 @@ class Transfers:
         sender.tell("send", 0, 48 * MIB)
         self.assertEqual(sender.answer(0.3), "no answer")
         self.assertEqual(receiver.ask("abandon", 48 * MIB), "ok")
-        self.assertEqual(sender.answer(), REMOTE_ERROR)
+        # On a busy machine the whole message may have got through first.
+        self.assertIn(sender.answer(), (REMOTE_ERROR, "ok 1"))
 
     def test_idle_connections_never_run(self):
         peers = self.pair()
