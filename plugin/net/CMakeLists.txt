@@ -6,9 +6,4 @@ gate_library(gate_net
           tcp_stream.cc wire.cc worker.cc
   DEPS gate_net_advice)
 
-gate_shared_library(nccl-net-gate SOURCES nccl_log.cc plugin_v8.cc DEPS gate_net)
-if(TARGET nccl-gate-core)
-  target_link_libraries(nccl-net-gate PRIVATE nccl-gate-core)
-else()
-  target_link_options(nccl-net-gate PRIVATE LINKER:-z,undefs)
-endif()
+gate_shared_library(nccl-net-gate SOURCES nccl_log.cc plugin_v8.cc DEPS gate_net nccl-gate-core)

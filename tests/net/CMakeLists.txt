@@ -3,16 +3,18 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 gate_test(net_machine_test SOURCES machine_test.cc DEPS gate_net)
 gate_fuzzer(net_wire_fuzzer SOURCES wire_fuzzer.cc DEPS gate_net)
 
-add_executable(net_peer peer.cc scripted_core.cc)
-target_link_libraries(net_peer PRIVATE gate_base)
-set_target_properties(net_peer PROPERTIES ENABLE_EXPORTS ON)
-
-# Any library will do as libibverbs.
-file(CONFIGURE OUTPUT empty.c CONTENT "int nothing;\n")
-add_library(net_empty SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.c")
-set_target_properties(net_empty PROPERTIES OUTPUT_NAME empty
+add_library(scripted-core SHARED scripted_core.cc)
+set_target_properties(scripted-core PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
-add_dependencies(net_peer nccl-net-gate net_empty)
+
+gate_library(net_peer_main SOURCES peer.cc DEPS gate_base)
+add_executable(net_peer scripted_core.cc)
+set_target_properties(net_peer PROPERTIES ENABLE_EXPORTS ON)
+add_executable(net_peer_with_real_core $<TARGET_OBJECTS:net_peer_main>)
+foreach(program net_peer net_peer_with_real_core)
+  target_link_libraries(${program} PRIVATE net_peer_main)
+  add_dependencies(${program} nccl-net-gate scripted-core)
+endforeach()
 
 gate_library(net_gpu_rank SOURCES gpu_rank.cc DEPS gate_nccl)
 add_executable(net_collectives collectives.cc)

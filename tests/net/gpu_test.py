@@ -1,6 +1,7 @@
 """Real NCCL through the plugin. Each rank is a process that NCCL takes for another host."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,7 @@ MANY_CHANNELS = {"NCCL_MIN_NCHANNELS": "8"}
 
 
 def search_path(*directories):
-    paths = [*(str(BUILD / name) for name in directories), os.environ.get("LD_LIBRARY_PATH", "")]
+    paths = [*directories, str(BUILD / "lib"), os.environ.get("LD_LIBRARY_PATH", "")]
     return {"LD_LIBRARY_PATH": ":".join(filter(None, paths))}
 
 
@@ -30,7 +31,7 @@ def run_job(nccl, variables_by_rank, sizes):
         processes = []
         logs = [Path(directory, f"{rank}.log") for rank in range(len(variables_by_rank))]
         for rank, variables in enumerate(variables_by_rank):
-            setup = search_path("lib") | {
+            setup = search_path() | {
                 "NCCL_HOSTID": f"host{rank}",
                 "NCCL_SOCKET_IFNAME": "lo",
                 "NCCL_IB_DISABLE": "1",
@@ -80,6 +81,35 @@ class Gpu(unittest.TestCase):
         for link in LINKS:
             with self.subTest(link=link):
                 self.check(NCCLS[0], 4, link, [GIB], MANY_CHANNELS)
+
+    def test_the_variable_alone_repairs_memory_pools(self):
+        layer = tempfile.TemporaryDirectory()
+        self.addCleanup(layer.cleanup)
+        install = Path(__file__).resolve().parents[1] / "fault_layer/install.sh"
+        subprocess.run([install, BUILD, layer.name], check=True)
+        faulty = search_path(layer.name) | {"TEST_FAULTS": "no-pools"}
+        stock = {nccl: run_job(nccl, [faulty], [4])[0] for nccl in NCCLS}
+        affected = [nccl for nccl, (status, _) in stock.items() if status != 0]
+        if not affected:
+            self.skipTest("needs an NCCL from 2.23 to 2.30")
+        for nccl in affected:
+            with self.subTest(nccl=nccl):
+                self.assertIn("operation not supported", stock[nccl][1])
+                for log in self.check(nccl, 2, "shared memory", [4, 1 << 20], faulty):
+                    self.assertRegex(log, "nccl-gate: .*pool")
+                if re.search(r"NCCL version 2\.2[3-6]", log):
+                    continue  # Too old for a list, which makes the transport stand aside.
+                ((status, log),) = run_job(nccl, [faulty | {"NCCL_NET_PLUGIN": "gate,other"}], [4])
+                self.assertEqual(status, 0, log[-2000:])
+                self.assertIn("Using network Socket", log)
+
+    def test_refusal_in_strict_mode_fails_the_init(self):
+        core = {"LD_PRELOAD": str(BUILD / "tests/net/libscripted-core.so"), "SCRIPTED_CORE": "refuses"}
+        for nccl in NCCLS:
+            with self.subTest(nccl=nccl):
+                ((status, log),) = run_job(nccl, [PLUGIN | core], [4])
+                self.assertEqual(status, 1, log[-2000:])
+                self.assertIn("failed: ncclCommInitRank: invalid usage", log)
 
     def test_killed_peer_is_an_error_and_abort_returns(self):
         for link, variables in LINKS.items():

@@ -1,4 +1,4 @@
-// Linked into net_peer, whose definitions come before those of the real core. It shows what the
+// Linked into net_peer, or preloaded, so that it comes before the real core. It shows what the
 // plugin asks of the core, and answers as SCRIPTED_CORE says: "passive", "refuses" or neither.
 
 #include <cstdio>

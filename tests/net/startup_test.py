@@ -1,8 +1,9 @@
 """When the plugin offers devices, and what it asks of the core."""
 
 import shutil
+import subprocess
 
-from peers import INVALID_USAGE, PLUGIN, PeerTest, main, needs_namespaces
+from peers import BUILD, INVALID_USAGE, PLUGIN, PeerTest, main, needs_namespaces
 
 
 class Startup(PeerTest):
@@ -19,6 +20,21 @@ class Startup(PeerTest):
 
     def test_no_device_when_the_gate_may_change_nothing(self):
         self.assertEqual(self.devices(SCRIPTED_CORE="passive")[0], "ok")
+
+    def test_modes_of_the_real_core(self):
+        cache = str(self.directory())
+        for mode, answer in [("fix", "ok lo"), ("report", "ok"), ("off", "ok")]:
+            peer = self.peer(
+                program="net_peer_with_real_core", NCCL_GATE_MODE=mode, NCCL_GATE_CACHE_DIR=cache
+            )
+            self.assertEqual(peer.ask("init"), answer, peer.log())
+
+    def test_exports_only_its_table(self):
+        if not shutil.which("nm"):
+            self.skipTest("needs nm")
+        symbols = subprocess.check_output(["nm", "-D", "--defined-only", PLUGIN], text=True)
+        names = [line.split()[-1] for line in symbols.splitlines()]
+        self.assertEqual(names, ["ncclNetPlugin_v8"])
 
     def test_refusal_fails_every_communicator(self):
         peer = self.peer(SCRIPTED_CORE="refuses")
@@ -50,7 +66,8 @@ class Startup(PeerTest):
     @needs_namespaces
     def test_stands_aside_for_rdma(self):
         libraries = self.directory()
-        shutil.copy(PLUGIN.parent.parent / "tests/net/libempty.so", libraries / "libibverbs.so.1")
+        any_library = BUILD / "tests/net/libscripted-core.so"
+        shutil.copy(any_library, libraries / "libibverbs.so.1")
         script = """
             mount -t tmpfs none /sys/class && mount -t tmpfs none /dev && cd /sys/class &&
             mkdir -p infiniband/mlx5_0/ports/1 infiniband_verbs/uverbs0 /dev/infiniband &&
