@@ -13,18 +13,17 @@ namespace nccl_gate::net {
 namespace {
 
 constexpr int kUnknownSpeedMbps = 10000;
-constexpr long long kLeastStreams = 4;
 
-// Amazon limits each flow, so NCCL opens 2 x 8 sockets on its adapters.
-int StreamsFor(const std::string& vendor) {
+// Clouds limit each flow, so NCCL has defaults of its own for their adapters.
+int NcclStreams(const std::string& vendor) {
   const bool amazon = vendor == "0x1d0f";
+  const bool google = vendor == "0x1ae0";
   const auto factor = [](const char* name, long long fallback) {
     const long long value = NcclNumber(name).value_or(fallback);
-    return value < 0 ? fallback : std::min<long long>(value, kMaxLanes);
+    return static_cast<int>(value < 0 ? fallback : std::min<long long>(value, kMaxLanes));
   };
-  const long long of_nccl = factor("NCCL_SOCKET_NTHREADS", amazon ? 2 : 1) *
-                            factor("NCCL_NSOCKS_PERTHREAD", amazon ? 8 : 1);
-  return static_cast<int>(std::clamp<long long>(of_nccl, kLeastStreams, kMaxLanes));
+  const int threads = factor("NCCL_SOCKET_NTHREADS", amazon ? 2 : google ? 4 : 0);
+  return std::min(kMaxLanes, threads * factor("NCCL_NSOCKS_PERTHREAD", amazon ? 8 : 1));
 }
 
 }  // namespace
@@ -32,7 +31,7 @@ int StreamsFor(const std::string& vendor) {
 Device Device::Describe(const Interface& interface, const std::string& root) {
   const std::string directory = root + "/sys/class/net/" + interface.name;
   Device device{.interface = interface,
-                .streams = StreamsFor(ReadSystemFile(directory + "/device/vendor"))};
+                .nccl_streams = NcclStreams(ReadSystemFile(directory + "/device/vendor"))};
   char path[PATH_MAX];
   if (realpath((directory + "/device").c_str(), path) != nullptr) device.pci_path = path;
   if (!absl::SimpleAtoi(ReadSystemFile(directory + "/speed"), &device.speed_mbps) ||

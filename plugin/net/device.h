@@ -15,7 +15,7 @@ struct Device {
   Interface interface;
   std::string pci_path;  // Empty for a virtual interface.
   int speed_mbps = 0;
-  int streams = 0;  // How many TCP streams pay here, and never fewer than NCCL would open.
+  int nccl_streams = 0;  // How many sockets NCCL would stripe over here; usually none.
 };
 
 }  // namespace nccl_gate::net

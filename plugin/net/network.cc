@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kMostDefaultThreads = 8;
 constexpr uint8_t kSharedMemoryLanes = 8;
+constexpr int kTcpLanes = 4;
 // NCCL does not say when it abandons a connect, as it does on abort.
 constexpr std::chrono::minutes kAbandonedAfter{10};
 
@@ -63,9 +64,11 @@ WorkerPool& Network::Workers() {
 }
 
 Dialer::Route Network::RouteFrom(const Device& device) {
+  // One thread is slower on several streams than on one, unless the network limits each flow.
+  const int streams = std::max(device.nccl_streams, Workers().size() > 0 ? kTcpLanes : 0);
   return {.interface_index = device.interface.index,
           .shared_memory_lanes = kSharedMemoryLanes,
-          .tcp_lanes = static_cast<uint8_t>(settings_.streams.value_or(device.streams))};
+          .tcp_lanes = static_cast<uint8_t>(settings_.streams.value_or(streams))};
 }
 
 absl::StatusOr<std::unique_ptr<Connection>> Network::Finish(

@@ -15,7 +15,7 @@
 namespace nccl_gate::net {
 namespace {
 
-constexpr size_t kCapacity = 128 * kKiB;
+constexpr size_t kCapacity = 256 * kKiB;
 // Progress is published this often, so that the two ends copy one message at the same time.
 constexpr size_t kStep = 32 * kKiB;
 

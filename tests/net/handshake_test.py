@@ -9,7 +9,7 @@ import struct
 
 from peers import INVALID_USAGE, REMOTE_ERROR, PeerTest, main
 
-RING_BYTES = 256 + 128 * 1024
+RING_BYTES = 256 + 256 * 1024
 TCP = {"NCCL_GATE_NET_SHM": "0"}
 
 

@@ -88,19 +88,19 @@ TEST_F(Machine, InterfacesArePreferredInNcclOrder) {
   EXPECT_EQ(Chosen(), "eth0=fd00::1;");
 }
 
-TEST_F(Machine, DeviceHasAtLeastTheStreamsOfNccl) {
+TEST_F(Machine, DeviceIsDescribedAsByNccl) {
   const auto describe = [&] { return Device::Describe({.name = "eth0"}, files_.root()); };
   files_.Write("sys/class/net/eth0/speed", "-1\n");
   EXPECT_EQ(describe().speed_mbps, 10000);
   EXPECT_EQ(describe().pci_path, "");
-  EXPECT_EQ(describe().streams, 4);
+  EXPECT_EQ(describe().nccl_streams, 0);
   files_.Write("sys/class/net/eth0/speed", "100000\n");
   files_.Write("sys/class/net/eth0/device/vendor", "0x1d0f\n");
   EXPECT_EQ(describe().speed_mbps, 100000);
   EXPECT_THAT(describe().pci_path, HasSubstr("eth0/device"));
-  EXPECT_EQ(describe().streams, 16);
+  EXPECT_EQ(describe().nccl_streams, 16);
   setenv("NCCL_NSOCKS_PERTHREAD", "3", 1);
-  EXPECT_EQ(describe().streams, 6);
+  EXPECT_EQ(describe().nccl_streams, 6);
 }
 
 TEST_F(Machine, RdmaPortMustBeActiveOpenAndAllowed) {

@@ -102,9 +102,9 @@ class Transfers:
             self.assertNotIn("memfd:nccl-gate-net", peer.proc("maps").read_text())
 
 
-def variant(link, threads, **variables):
+def variant(link, threads):
     shared = str(int(link == "shared memory"))
-    return link, {"NCCL_GATE_NET_SHM": shared, "NCCL_GATE_NET_THREADS": str(threads), **variables}
+    return link, {"NCCL_GATE_NET_SHM": shared, "NCCL_GATE_NET_THREADS": str(threads)}
 
 
 class SharedMemory(Transfers, PeerTest):
@@ -120,7 +120,12 @@ class Tcp(Transfers, PeerTest):
 
 
 class TcpOnOneStream(Transfers, PeerTest):
-    link, environment = variant("TCP", threads=0, NCCL_GATE_NET_STREAMS="0")
+    link, environment = variant("TCP", threads=0)
+
+    def test_opens_only_the_control_stream_and_the_lifeline(self):
+        sender, _ = self.pair()
+        files = [str(fd.readlink()) for fd in sender.proc("fd").iterdir()]
+        self.assertEqual(sum(file.startswith("socket:") for file in files), 2)
 
 
 if __name__ == "__main__":
