@@ -1,0 +1,104 @@
+// usage: net_all_reduce NCCL
+// Two ranks as threads on one GPU, because processes would take turns on it. For each input line
+// "BYTES CALLS PAUSE_MS" it prints the microseconds per all-reduce and the CPUs that were busy
+// meanwhile. With a pause the calls are timed one by one, each after that much idleness.
+
+#include <barrier>
+#include <chrono>
+#include <ctime>
+#include <iostream>
+#include <thread>
+
+#include "core/base/text.h"
+#include "tests/net/gpu_rank.h"
+
+namespace nccl_gate::test {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+constexpr int kRanks = 2;
+constexpr size_t kLargest = 64 * kMiB;
+
+struct Shared {
+  std::string library;
+  nccl::UniqueId id{};
+  std::barrier<> barrier{kRanks};
+  size_t bytes = 0;
+  int calls = 0;
+  int pause_ms = 0;
+};
+
+void AllReduce(const GpuRank& gpu, size_t words, int calls) {
+  for (int call = 0; call < calls; ++call) {
+    gpu.Check(gpu.api.AllReduce(Pointer(gpu.input), Pointer(gpu.output), words, nccl::kInt32,
+                                nccl::kSum, gpu.comm, gpu.stream),
+              "ncclAllReduce");
+  }
+  gpu.Check(gpu.cuda.cuStreamSynchronize(gpu.stream), "cuStreamSynchronize");
+}
+
+void Measure(const GpuRank& gpu, int rank, uint32_t value, Shared& shared) {
+  const size_t words = shared.bytes / sizeof value;
+  gpu.Check(gpu.cuda.cuMemsetD32(gpu.input, value, words), "cuMemsetD32");
+  gpu.Check(gpu.cuda.cuCtxSynchronize(), "cuCtxSynchronize");
+  shared.barrier.arrive_and_wait();
+  AllReduce(gpu, words, 1 + shared.calls / 10);
+  shared.barrier.arrive_and_wait();
+
+  const std::clock_t cpu_start = std::clock();
+  const Clock::time_point first_start = Clock::now();
+  const int batch = shared.pause_ms > 0 ? 1 : shared.calls;
+  Seconds in_calls{};
+  for (int done = 0; done < shared.calls; done += batch) {
+    // Spinning keeps the ranks in step, which sleeping would not.
+    const Clock::time_point resume = Clock::now() + std::chrono::milliseconds(shared.pause_ms);
+    while (Clock::now() < resume) continue;
+    const Clock::time_point start = Clock::now();
+    AllReduce(gpu, words, batch);
+    in_calls += Clock::now() - start;
+  }
+  const Seconds wall = Clock::now() - first_start;
+  const Seconds cpu(static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC);
+  shared.barrier.arrive_and_wait();
+
+  uint32_t last = 0;
+  gpu.Check(gpu.cuda.cuMemcpyDtoH(&last, gpu.output + (words - 1) * sizeof last, sizeof last),
+            "cuMemcpyDtoH");
+  if (last != kRanks * value) throw std::runtime_error("wrong sum");
+  if (rank != 0) return;
+  std::cout << in_calls.count() * 1e6 / shared.calls << " " << cpu / wall << "\n" << std::flush;
+}
+
+void RunRank(int rank, Shared& shared) try {
+  GpuRank gpu(shared.library, kLargest);
+  if (rank == 0) gpu.Check(gpu.api.GetUniqueId(&shared.id), "ncclGetUniqueId");
+  shared.barrier.arrive_and_wait();
+  gpu.Check(gpu.api.CommInitRank(&gpu.comm, kRanks, shared.id, rank), "ncclCommInitRank");
+  for (uint32_t round = 1;; ++round) {
+    if (rank == 0 && !(std::cin >> shared.bytes >> shared.calls >> shared.pause_ms))
+      shared.calls = 0;
+    shared.barrier.arrive_and_wait();
+    if (shared.calls <= 0) break;
+    if (shared.bytes < sizeof round || shared.bytes > kLargest) throw std::range_error("bad size");
+    Measure(gpu, rank, round, shared);
+  }
+  gpu.Check(gpu.api.CommDestroy(gpu.comm), "ncclCommDestroy");
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  std::_Exit(1);  // The other rank would wait for ever.
+}
+
+}  // namespace
+}  // namespace nccl_gate::test
+
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    std::cerr << "usage: net_all_reduce NCCL\n";
+    return 2;
+  }
+  nccl_gate::test::Shared shared{.library = argv[1]};
+  const std::jthread other([&] { RunRank(1, shared); });
+  RunRank(0, shared);
+}
