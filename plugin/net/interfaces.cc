@@ -8,8 +8,8 @@
 #include <functional>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/base/variables.h"
 #include "plugin/net/name_filter.h"
-#include "plugin/net/settings.h"
 
 namespace nccl_gate::net {
 namespace {

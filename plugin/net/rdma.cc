@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/file.h"
 #include "core/base/unique_fd.h"
+#include "core/base/variables.h"
 #include "plugin/net/name_filter.h"
 #include "plugin/net/settings.h"
 

@@ -4,14 +4,10 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/variables.h"
 #include "plugin/net/wire.h"
 
 namespace nccl_gate::net {
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 std::optional<long long> NcclNumber(const char* name) {
   const std::string text = Variable(name);

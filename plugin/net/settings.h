@@ -24,9 +24,6 @@ struct Settings {
   std::chrono::seconds timeout{15};
 };
 
-// Empty when unset.
-std::string Variable(const char* name);
-
 // Read as NCCL reads its own: in any C base, and absent when malformed.
 std::optional<long long> NcclNumber(const char* name);
 

@@ -2,6 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/variables.h"
 #include "plugin/net/rdma.h"
 #include "plugin/net/vendor_plugin.h"
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/file.h"
 #include "core/base/text.h"
+#include "core/base/variables.h"
 
 namespace nccl_gate::net {
 namespace {
@@ -70,9 +71,7 @@ PluginList PluginList::Parse(std::string_view value) {
   return list;
 }
 
-PluginList PluginList::FromEnvironment() {
-  return Parse(absl::NullSafeStringView(std::getenv("NCCL_NET_PLUGIN")));
-}
+PluginList PluginList::FromEnvironment() { return Parse(Variable("NCCL_NET_PLUGIN")); }
 
 std::optional<std::string> FindVendorPlugin(const void* nccl_address) {
   std::vector<std::string> candidates = CandidatesOnSearchPath(nccl_address);

@@ -104,7 +104,10 @@ class Gpu(unittest.TestCase):
                 self.assertIn("Using network Socket", log)
 
     def test_refusal_in_strict_mode_fails_the_init(self):
-        core = {"LD_PRELOAD": str(BUILD / "tests/net/libscripted-core.so"), "SCRIPTED_CORE": "refuses"}
+        core = {
+            "LD_PRELOAD": str(BUILD / "tests/net/libscripted-core.so"),
+            "SCRIPTED_CORE": "refuses",
+        }
         for nccl in NCCLS:
             with self.subTest(nccl=nccl):
                 ((status, log),) = run_job(nccl, [PLUGIN | core], [4])
