@@ -10,7 +10,7 @@ LINT_PACKAGES := clang-format clang-tidy git
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DNCCL_GATE_DEPS_DIR=$(NCCL_GATE_DEPS_DIR) $(CMAKE_FLAGS)
 
-.PHONY: all install demo tests-built test gpu-test lint clean
+.PHONY: all install demo tests-built test gpu-test lint asan tsan fuzz clean
 
 all:
 	scripts/install-packages.sh $(BUILD_PACKAGES)
@@ -40,5 +40,22 @@ lint: tests-built
 	scripts/install-packages.sh $(LINT_PACKAGES)
 	scripts/lint.sh $(BUILD)
 
+# Without optimisation these build much sooner.
+CHECKED = $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
+
+asan:
+	$(MAKE) test BUILD=$(BUILD)-asan CMAKE_FLAGS="$(CHECKED) -DNCCL_GATE_SANITIZE=address,undefined"
+
+tsan:
+	$(MAKE) test BUILD=$(BUILD)-tsan CMAKE_FLAGS="$(CHECKED) -DNCCL_GATE_SANITIZE=thread"
+
+fuzz:
+	scripts/install-packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES) clang libclang-rt-dev
+	scripts/fetch-deps.sh $(NCCL_GATE_DEPS_DIR) abseil cuda nccl
+	CC=clang CXX=clang++ cmake -S . -B $(BUILD)-fuzz -G Ninja $(CHECKED) -DNCCL_GATE_TESTS=ON \
+	  -DNCCL_GATE_DEPS_DIR=$(NCCL_GATE_DEPS_DIR) -DNCCL_GATE_SANITIZE=fuzzer-no-link,address
+	cmake --build $(BUILD)-fuzz -j $(JOBS) --target fuzzers
+	ctest --test-dir $(BUILD)-fuzz -j $(JOBS) -L fuzz --output-on-failure
+
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz

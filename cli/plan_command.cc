@@ -49,12 +49,20 @@ std::string WithoutUtf16(const std::string& bytes) {
   return text;
 }
 
+// Facts copied out of a bug report come in a Markdown code block.
+std::string WithoutFence(const std::string& text) {
+  const size_t fence = text.find("```");
+  if (fence >= text.find('{')) return text;
+  const size_t start = std::min(text.find('\n', fence), text.size());
+  return text.substr(start, text.find("\n```", start) - start);
+}
+
 absl::StatusOr<Facts> LoadFacts(const std::string& path) {
   const absl::StatusOr<std::string> bytes =
       path == "-" ? ReadAll(STDIN_FILENO, "standard input", kFactsSizeLimit)
                   : ReadFile(path, kFactsSizeLimit);
   if (!bytes.ok()) return bytes.status();
-  absl::StatusOr<Facts> facts = FactsFromJson(WithoutUtf16(*bytes));
+  absl::StatusOr<Facts> facts = FactsFromJson(WithoutFence(WithoutUtf16(*bytes)));
   if (facts.ok()) return facts;
   return absl::InvalidArgumentError(absl::StrCat(path, ": ", facts.status().message()));
 }

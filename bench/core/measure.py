@@ -29,7 +29,12 @@ class Arm:
 
 
 COMPARISONS = {
-    "pools": [Arm("stock"), Arm("control"), Arm("gate", gate=True), Arm("repaired", "no-pools", True)],
+    "pools": [
+        Arm("stock"),
+        Arm("control"),
+        Arm("gate", gate=True),
+        Arm("repaired", "no-pools", True),
+    ],
     # With legacy IPC and VMM withheld, two ranks of one GPU use the SHM transport.
     "shm": [
         Arm("stock", "no-vmm,no-ipc"),
@@ -47,7 +52,9 @@ COMPARISONS = {
 class Bench:
     def __init__(self, build: Path, nccl: Path, scratch: Path) -> None:
         self.build, self.nccl, self.scratch = build, nccl, scratch
-        subprocess.run([SOURCE / "tests/fault_layer/install.sh", build, scratch / "layer"], check=True)
+        subprocess.run(
+            [SOURCE / "tests/fault_layer/install.sh", build, scratch / "layer"], check=True
+        )
 
     def environment(self, arm: Arm, cache: str) -> dict[str, str]:
         search_path = [str(self.scratch / "layer"), os.environ.get("LD_LIBRARY_PATH", "")]
@@ -66,16 +73,30 @@ class Bench:
         command = [str(self.build / "bench/bin/collective_timer"), str(self.nccl)]
         if arm.small_shm:
             mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
-            command = ["unshare", "-m" if os.geteuid() == 0 else "-rm", "sh", "-c", mount, "sh", *command]
+            command = [
+                "unshare",
+                "-m" if os.geteuid() == 0 else "-rm",
+                "sh",
+                "-c",
+                mount,
+                "sh",
+                *command,
+            ]
         env = self.environment(arm, f"cache-{arm.faults}")
-        return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        return subprocess.Popen(
+            command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
 
-    def compare(self, arms: list[Arm], sizes: list[int], copies: int, rounds: int) -> dict[str, Any]:
+    def compare(
+        self, arms: list[Arm], sizes: list[int], copies: int, rounds: int
+    ) -> dict[str, Any]:
         """Several processes to an arm, because where its buffers land shifts a process's speed."""
         timers = [(arm.name, self.start(arm)) for _ in range(copies) for arm in arms]
         for _, timer in timers:
             read_number(timer)
-        samples: dict[str, dict[int, list[float]]] = {arm.name: {size: [] for size in sizes} for arm in arms}
+        samples: dict[str, dict[int, list[float]]] = {
+            arm.name: {size: [] for size in sizes} for arm in arms
+        }
         order = random.Random(1)
         for _ in range(rounds):
             for size in sizes:
@@ -91,12 +112,18 @@ class Bench:
         }
 
     def init_cost(self, faults: str, rounds: int) -> dict[str, Any]:
-        command = [self.build / "bench/bin/init_cost", self.nccl, self.build / "lib/libnccl-gate.so"]
+        command = [
+            self.build / "bench/bin/init_cost",
+            self.nccl,
+            self.build / "lib/libnccl-gate.so",
+        ]
         runs: dict[str, list[dict[str, float]]] = {"cold": [], "warm": []}
         for round_number in range(rounds):
             env = self.environment(Arm("init", faults), f"init-{faults}-{round_number}")
             for results in runs.values():
-                results.append(json.loads(subprocess.check_output(command, env=env).splitlines()[-1]))
+                results.append(
+                    json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
+                )
         return {
             state: {key: statistics.median(run[key] for run in results) for key in results[0]}
             for state, results in runs.items()
@@ -120,7 +147,9 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=SOURCE / "bench/results/core.json")
     parser.add_argument("--copies", type=int, default=4, help="processes for each arm")
     parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--only", nargs="+", choices=["init", *COMPARISONS], default=["init", *COMPARISONS])
+    parser.add_argument(
+        "--only", nargs="+", choices=["init", *COMPARISONS], default=["init", *COMPARISONS]
+    )
     options = parser.parse_args()
 
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -133,13 +162,17 @@ def main() -> None:
         bench = Bench(options.build.resolve(), options.nccl.resolve(), Path(scratch))
         for name in options.only:
             if name == "init":
-                results[name] = {faults or "healthy": bench.init_cost(faults, 3) for faults in ("", "no-pools")}
+                results[name] = {
+                    faults or "healthy": bench.init_cost(faults, 3) for faults in ("", "no-pools")
+                }
             elif name == "switches":
                 # A large difference, and a slow arm.
                 results[name] = bench.compare(COMPARISONS[name], SIZES, 1, options.rounds)
             else:
                 sizes = [CAPTURE, *SIZES] if name == "pools" else SIZES
-                results[name] = bench.compare(COMPARISONS[name], sizes, options.copies, options.rounds)
+                results[name] = bench.compare(
+                    COMPARISONS[name], sizes, options.copies, options.rounds
+                )
             options.output.write_text(json.dumps(results) + "\n")
 
 

@@ -9,33 +9,26 @@
 namespace nccl_gate {
 
 // Every CUDA driver function that this project calls.
-#define NCCL_GATE_DRIVER_CALLS(X)                                                                  \
-  X(cuInit)                                                                                        \
-  X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGetName)                 \
-      X(cuDeviceGetAttribute) X(cuDeviceGetPCIBusId) X(cuDeviceCanAccessPeer) X(                   \
-          cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxGetCurrent)                \
-          X(cuCtxSetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxSynchronize) X(                \
-              cuCtxEnablePeerAccess) X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemsetD32)     \
-              X(cuMemcpyDtoH) X(cuMemcpyHtoD) X(cuMemHostRegister) X(cuMemHostUnregister) X(       \
-                  cuMemHostGetDevicePointer) X(cuMemPoolCreate) X(cuMemPoolSetAttribute)           \
-                  X(cuMemPoolDestroy) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(              \
-                      cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease)                \
-                      X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(      \
-                          cuMemSetAccess) X(cuMemExportToShareableHandle)                          \
-                          X(cuMemImportFromShareableHandle) X(cuIpcGetMemHandle) X(                \
-                              cuIpcOpenMemHandle) X(cuIpcCloseMemHandle)                           \
-                              X(cuMulticastGetGranularity) X(cuMulticastCreate) X(                 \
-                                  cuMulticastAddDevice) X(cuMulticastBindMem) X(cuMulticastUnbind) \
-                                  X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(  \
-                                      cuLaunchKernel) X(cuStreamCreate) X(cuStreamDestroy)         \
-                                      X(cuStreamSynchronize) X(cuStreamQuery) X(cuStreamWaitEvent) \
-                                          X(cuStreamIsCapturing)                                   \
-                                              X(cuThreadExchangeStreamCaptureMode) X(              \
-                                                  cuStreamBeginCapture) X(cuStreamEndCapture)      \
-                                                  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)  \
-                                                      X(cuGraphDestroy) X(cuGraphExecDestroy)      \
-                                                          X(cuEventCreate) X(cuEventRecord)        \
-                                                              X(cuEventQuery) X(cuEventDestroy)
+// clang-format off
+#define NCCL_GATE_DRIVER_CALLS(X) \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGetName) \
+  X(cuDeviceGetAttribute) X(cuDeviceGetPCIBusId) X(cuDeviceCanAccessPeer) \
+  X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxSetCurrent) \
+  X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxSynchronize) X(cuCtxEnablePeerAccess) X(cuMemAlloc) \
+  X(cuMemFree) X(cuMemGetInfo) X(cuMemsetD32) X(cuMemcpyDtoH) X(cuMemcpyHtoD) \
+  X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemHostGetDevicePointer) X(cuMemPoolCreate) \
+  X(cuMemPoolSetAttribute) X(cuMemPoolDestroy) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) \
+  X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease) X(cuMemAddressReserve) \
+  X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
+  X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuIpcGetMemHandle) \
+  X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) X(cuMulticastGetGranularity) X(cuMulticastCreate) \
+  X(cuMulticastAddDevice) X(cuMulticastBindMem) X(cuMulticastUnbind) X(cuModuleLoadData) \
+  X(cuModuleGetFunction) X(cuModuleUnload) X(cuLaunchKernel) X(cuStreamCreate) \
+  X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamQuery) X(cuStreamWaitEvent) \
+  X(cuStreamIsCapturing) X(cuThreadExchangeStreamCaptureMode) X(cuStreamBeginCapture) \
+  X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) \
+  X(cuGraphExecDestroy) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventDestroy)
+// clang-format on
 
 // The CUDA driver, opened at run time. It stays loaded. Loading makes no CUDA call, and a function
 // that the driver lacks returns CUDA_ERROR_NOT_SUPPORTED.

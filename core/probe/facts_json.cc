@@ -185,7 +185,7 @@ Facts Parse(std::string_view text) {
   Require(json.is_object() && json.contains("machine"), "the document",
           "the output of `nccl-gate probe`, an object with \"machine\"");
   Require(json.value("schema", Json()) == kSchema, "schema",
-          "1; a higher one needs a newer nccl-gate");
+          "the number 1; a higher one needs a newer nccl-gate");
   Facts facts;
   Read(json, facts, "");
   for (const Link& link : facts.machine.links) {

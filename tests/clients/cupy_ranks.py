@@ -1,7 +1,7 @@
 """An all-reduce through CuPy's NCCL binding."""
 
-from multiprocessing.connection import Client, Listener
 import time
+from multiprocessing.connection import Client, Listener
 
 import cupy
 import two_ranks
@@ -25,7 +25,9 @@ def main(rank, port):
     values = cupy.arange(1 << 16, dtype=cupy.float32)
     total = values + rank
     communicator = nccl.NcclCommunicator(2, share_id(rank, port), rank)
-    communicator.allReduce(total.data.ptr, total.data.ptr, total.size, nccl.NCCL_FLOAT32, nccl.NCCL_SUM, 0)
+    communicator.allReduce(
+        total.data.ptr, total.data.ptr, total.size, nccl.NCCL_FLOAT32, nccl.NCCL_SUM, 0
+    )
     assert (total == 2 * values + 1).all()
     communicator.destroy()
 

@@ -10,7 +10,9 @@ import two_ranks
 def main(rank, port):
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     address = f"127.0.0.1:{port}"
-    jax.distributed.initialize(address, 2, rank, local_device_ids=[0], coordinator_bind_address=address)
+    jax.distributed.initialize(
+        address, 2, rank, local_device_ids=[0], coordinator_bind_address=address
+    )
     values = numpy.arange(1 << 16, dtype=numpy.float32)
     try:
         total = jax.pmap(lambda share: jax.lax.psum(share, "ranks"), "ranks")((values + rank)[None])

@@ -14,9 +14,16 @@ def run(body):
         return
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = str(listener.getsockname()[1])
-    shared = {**os.environ, "TEST_PORT": port, "NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo"}
+    shared = {
+        **os.environ,
+        "TEST_PORT": port,
+        "NCCL_SOCKET_IFNAME": "lo",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
     ranks = [
-        subprocess.Popen([sys.executable, *sys.argv], env={**shared, "TEST_RANK": rank, "NCCL_HOSTID": rank})
+        subprocess.Popen(
+            [sys.executable, *sys.argv], env={**shared, "TEST_RANK": rank, "NCCL_HOSTID": rank}
+        )
         for rank in "01"
     ]
     while True:

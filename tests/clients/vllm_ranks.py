@@ -13,7 +13,7 @@ import two_ranks
 
 
 def import_pynccl(release):
-    """The rest of vLLM needs a whole installation, so its packages are empty and its helpers mocks."""
+    """The rest of vLLM needs a whole installation, so mocks stand in for it."""
     for name in ("vllm", "vllm.utils", "vllm.distributed", "vllm.distributed.device_communicators"):
         sys.modules[name] = ModuleType(name)
         sys.modules[name].__path__ = [str(Path(release, *name.split(".")))]

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <mutex>
 #include <string>
+#include <thread>
 
 #include "core/base/boundary.h"
 #include "core/nccl/abi.h"
@@ -70,6 +71,14 @@ bool UsesCuMem(const DriverTable& cuda, int gpu) {
 #define CHECK_CUDA(call)                                    \
   if (const CUresult error = (call); error != CUDA_SUCCESS) \
   return Warn(kUnhandledCudaError, "Cuda failure " + std::to_string(error))
+
+// The topology search of NCCL before 2.28, which may need more than 2 MiB of a new thread's stack.
+void SearchDeeply() {
+  std::thread([] {
+    volatile char frames[4 << 20];
+    for (size_t at = sizeof frames; at > 0; at -= 1024) frames[at - 1] = 0;
+  }).join();
+}
 
 // Both ways in which NCCL frees pool memory.
 Result ExercisePool(const DriverTable& cuda, CUmemoryPool pool) {
@@ -179,6 +188,8 @@ NCCL_GATE_EXPORT Result ncclCommInitRank(Comm* comm, int ranks, UniqueId id, int
     const char* value = Setting("TEST_SHOW_SETTINGS").empty() ? nullptr : GetEnv(name);
     if (value != nullptr) std::printf("NCCL sees %s=%s\n", name, value);
   }
+
+  if (!Setting("TEST_DEEP_SEARCH").empty()) SearchDeeply();
 
   ncclComm made{rank, ranks};
   const CUmemPoolProps properties{.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu}};

@@ -34,7 +34,16 @@ def fetch(package, version, wanted):
     with _fetching:
         if not directory.exists():
             staging = directory.with_name(directory.name + ".partial")
-            download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--retries", "0"]
+            download = [
+                sys.executable,
+                "-m",
+                "pip",
+                "download",
+                "-q",
+                "--no-deps",
+                "--retries",
+                "0",
+            ]
             if subprocess.run([*download, "-d", staging, f"{package}=={version}"]).returncode != 0:
                 raise unittest.SkipTest(f"cannot fetch {package} {version}")
             for wheel in staging.glob("*.whl"):
@@ -58,7 +67,9 @@ class GpuCase(harness.Case):
     def setUp(self):
         super().setUp()
         layer = self.directory / "layer"
-        subprocess.run([harness.SOURCE / "tests/fault_layer/install.sh", harness.BUILD, layer], check=True)
+        subprocess.run(
+            [harness.SOURCE / "tests/fault_layer/install.sh", harness.BUILD, layer], check=True
+        )
         self.env.update(
             LD_LIBRARY_PATH=":".join(filter(None, [str(layer), self.env.get("LD_LIBRARY_PATH")])),
             NCCL_DEBUG="WARN",

@@ -49,7 +49,9 @@ class Clients(GpuCase):
 
     def test_vllm_then_pytorch(self):
         vllm = fetch("vllm", "0.19.0", VLLM_FILES.__contains__)
-        self.assert_right_sums(self.stock_fails("torch", "vllm_ranks.py", vllm), VLLM_NCCL_SO_PATH=harness.GATE)
+        self.assert_right_sums(
+            self.stock_fails("torch", "vllm_ranks.py", vllm), VLLM_NCCL_SO_PATH=harness.GATE
+        )
 
 
 if __name__ == "__main__":

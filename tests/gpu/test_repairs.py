@@ -53,7 +53,9 @@ class Pools(GpuCase):
         self.env["TEST_FAULTS"] = "no-pools"
         for version in ("2.26.2", "2.30.7"):
             self.assert_fails(self.stock(version, "hosts"), NOT_SUPPORTED)
-            self.assert_passes(self.stock(version, "hosts", f"late={harness.GATE}", "eager", "graph"))
+            self.assert_passes(
+                self.stock(version, "hosts", f"late={harness.GATE}", "eager", "graph")
+            )
 
     def test_beside_another_library_that_hooks_the_lookup(self):
         neighbour = harness.BUILD / "tests/neighbour/libneighbour.so"
@@ -127,7 +129,9 @@ class SharedMemory(GpuCase):
             run = self.gated(version, "eager", "graph", "second", shm="size=64m", NCCL_DEBUG="INFO")
             self.assertIn("via SHM", run.output)
             self.assertIn("left in /dev/shm: []", run.output)
-            self.assertEqual(self.causes(), ["no-memory-pools", "vmm-broken", "ipc-broken", "shm-too-small"])
+            self.assertEqual(
+                self.causes(), ["no-memory-pools", "vmm-broken", "ipc-broken", "shm-too-small"]
+            )
 
     def test_killed_ranks_leave_nothing(self):
         self.env.update(TEST_FAULTS="no-vmm,no-ipc", LD_PRELOAD=harness.PRELOAD, **ONE_GPU)
@@ -151,7 +155,8 @@ class Healthy(GpuCase):
         self.assertEqual(run.errors, "")
         report = self.report()
         self.assertEqual(
-            [report[key] for key in ("verdict", "findings", "settings", "repairs")], ["healthy", [], {}, []]
+            [report[key] for key in ("verdict", "findings", "settings", "repairs")],
+            ["healthy", [], {}, []],
         )
 
     def test_doctor(self):

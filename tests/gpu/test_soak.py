@@ -15,7 +15,9 @@ class Soak(GpuCase):
         return run
 
     def assert_flat(self, run):
-        samples = [line.split()[1:] for line in run.output.splitlines() if line.startswith("usage ")]
+        samples = [
+            line.split()[1:] for line in run.output.splitlines() if line.startswith("usage ")
+        ]
         print("device bytes, resident bytes, descriptors:", samples)
         first, last = ([int(value) for value in samples[i]] for i in (0, -1))
         self.assertLessEqual(last[0] - first[0], 2 * MIB)

@@ -10,7 +10,11 @@ class Trials(GpuCase):
     def check(self, faults, failures):
         run = self.execute([harness.COMMAND, "probe"], TEST_FAULTS=faults)
         gpu = self.assert_passes(run).json()["machine"]["gpus"][0]
-        found = {name: gpu[name].get("failure", "?") for name in FEATURES if gpu[name]["state"] != "works"}
+        found = {
+            name: gpu[name].get("failure", "?")
+            for name in FEATURES
+            if gpu[name]["state"] != "works"
+        }
         self.assertEqual(found, failures, run)
         self.assertEqual(self.helpers_left(), [])
 
@@ -27,7 +31,9 @@ class Trials(GpuCase):
         self.check("cuIpcOpenMemHandle=garble", {"legacy_ipc": "wrong-bytes"})
 
     def test_the_p2p_trial_passes_within_one_gpu(self):
-        self.assertEqual(self.execute([harness.BUILD / "tests/bin/link_controls"]).output, "works\n")
+        self.assertEqual(
+            self.execute([harness.BUILD / "tests/bin/link_controls"]).output, "works\n"
+        )
 
 
 if __name__ == "__main__":

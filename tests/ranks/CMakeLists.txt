@@ -6,3 +6,6 @@ gate_link_runtime_statically(ranks)
 add_executable(link_controls link_controls.cc)
 target_link_libraries(link_controls PRIVATE gate_survey)
 gate_link_runtime_statically(link_controls)
+
+add_executable(static_program static_program.cc)
+target_link_libraries(static_program PRIVATE stand_in_objects gate_nccl)

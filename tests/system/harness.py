@@ -66,7 +66,9 @@ class Case(unittest.TestCase):
         )
 
     def start(self, command, **changes):
-        env = {name: str(value) for name, value in {**self.env, **changes}.items() if value is not None}
+        env = {
+            name: str(value) for name, value in {**self.env, **changes}.items() if value is not None
+        }
         process = subprocess.Popen(
             [str(word) for word in command],
             env=env,
@@ -97,7 +99,7 @@ class Case(unittest.TestCase):
             output, errors = process.communicate()
             status = None
         if status == SKIPPED:
-            self.skipTest("this user cannot make a mount namespace")
+            self.skipTest("this user cannot make the namespace or set the limit")
         return Run(status, output, errors, time.monotonic() - process.started)
 
     def execute(self, command, limit=120, stdin="", **changes):
@@ -176,7 +178,10 @@ def main(workers=1):
         outcome = "failed" if problems else "skipped" if result.skipped else "passed"
         details = problems + [reason for _, reason in result.skipped]
         name = test.id().removeprefix("__main__.")
-        print("\n".join([f"{outcome} {name} ({time.monotonic() - started:.1f} s)", *details]), flush=True)
+        print(
+            "\n".join([f"{outcome} {name} ({time.monotonic() - started:.1f} s)", *details]),
+            flush=True,
+        )
         return outcome
 
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:

@@ -15,7 +15,9 @@ MACHINES = SOURCE / "tests/machines"
 class Plan(FakeCase):
     def test_known_machines(self):
         expected = json.loads((MACHINES / "expected-plans.json").read_text())
-        self.assertEqual({f"{name}.json" for name in [*expected, "expected-plans"]}, set(os.listdir(MACHINES)))
+        self.assertEqual(
+            {f"{name}.json" for name in [*expected, "expected-plans"]}, set(os.listdir(MACHINES))
+        )
         for name, wanted in expected.items():
             command = [COMMAND, "plan", "--json", "--facts", MACHINES / f"{name}.json"]
             run = self.execute(command, NCCL_SOCKET_IFNAME=None, **wanted.pop("environment"))
@@ -29,8 +31,9 @@ class Plan(FakeCase):
         facts = self.gate("probe").output
         self.assertNotIn(f'"{socket.gethostname()}"', facts)
         self.assertNotIn(str(BUILD), facts)
+        pasted = f"```json\n{facts}```\n".replace("\n", "\r\n")
         for encoding in ("utf-8", "utf-8-sig", "utf-16"):
-            (self.directory / "facts").write_text(facts.replace("\n", "\r\n"), encoding)
+            (self.directory / "facts").write_text(pasted, encoding)
             replayed = self.gate("plan", "--json", "--facts", self.directory / "facts", TEST_GPUS=0)
             self.assertEqual(replayed.json(), self.gate("plan", "--json").json())
 
@@ -39,7 +42,7 @@ class Plan(FakeCase):
             "": "not JSON",
             "[]": "the output of `nccl-gate probe`",
             '{"schema": 2, "machine": {}}': "needs a newer nccl-gate",
-            '{"schema": 1, "machine": {"gpus": [{"vmm": {"state": "ok"}}]}}': "machine.gpus[0].vmm.state",
+            '{"schema": 1, "machine": {"gpus": [{"vmm": {"state": 1}}]}}': "gpus[0].vmm.state",
             '{"schema": 1, "machine": {"links": [{"second": 1}]}}': "machine.links",
             "[" * 100000: "nested too deeply",
             " " * (5 << 20): "larger than 4 MiB",
@@ -49,7 +52,14 @@ class Plan(FakeCase):
             self.assertIn(words, run.errors)
 
     def test_wrong_usage(self):
-        for words in ([], ["mend"], ["plan", "--fast"], ["run"], ["run", "--"], ["plan", "--facts", "/none"]):
+        for words in (
+            [],
+            ["mend"],
+            ["plan", "--fast"],
+            ["run"],
+            ["run", "--"],
+            ["plan", "--facts", "/none"],
+        ):
             self.assertEqual(self.gate(*words).status, 2, words)
 
     def test_a_wrong_library(self):
@@ -70,7 +80,9 @@ class Plan(FakeCase):
 
 class Doctor(FakeCase):
     def test_it_shows_stock_failing_and_the_gate_passing(self):
-        run = self.assert_passes(self.gate("doctor", TEST_FAULTS="no-pools", NCCL_P2P_DISABLE="true"))
+        run = self.assert_passes(
+            self.gate("doctor", TEST_FAULTS="no-pools", NCCL_P2P_DISABLE="true")
+        )
         for pattern in (
             r"0-1 +memory_pools +no +broken +emulating",
             r"0 +- +PIX works",
@@ -83,7 +95,9 @@ class Doctor(FakeCase):
         self.assertNotIn("\033", run.output)
 
     def test_a_self_test_that_hangs_ends_at_its_deadline(self):
-        run = self.gate("doctor", "--json", "--timeout", "1", TEST_FAULTS="cuStreamSynchronize=hang")
+        run = self.gate(
+            "doctor", "--json", "--timeout", "1", TEST_FAULTS="cuStreamSynchronize=hang"
+        )
         self.assertEqual((run.status, self.causes(run.json())), (1, ["self-test-failed"]))
         self.assertIn("hangs", run.json()["self_test"]["gated"]["failure"])
 
@@ -96,7 +110,9 @@ class Run(FakeCase):
 
     def test_arguments_and_status_pass_through(self):
         words = ["[a,b]", "--json", "", "two words", "--", "plan"]
-        run = self.execute([COMMAND, "run", "--", "sh", "-c", 'printf "%s|" "$@"; exit 42', "sh", *words])
+        run = self.execute(
+            [COMMAND, "run", "--", "sh", "-c", 'printf "%s|" "$@"; exit 42', "sh", *words]
+        )
         self.assertEqual((run.status, run.output, run.errors), (42, "|".join(words) + "|", ""))
         self.assertEqual(self.execute([COMMAND, "run", "no-such-program"]).status, 127)
 

@@ -42,13 +42,21 @@ class EveryFault(FakeCase):
         self.each("nvml.cc", "crash")
 
     def test_hangs(self):
-        for name in ("nvmlInit", "cuDeviceGetCount", "cuMemCreateHost", "cuLaunchKernel", "cuMemUnmap"):
+        for name in (
+            "nvmlInit",
+            "cuDeviceGetCount",
+            "cuMemCreateHost",
+            "cuLaunchKernel",
+            "cuMemUnmap",
+        ):
             self.survives(f"{name}=hang", NCCL_GATE_DEADLINE=0.2)
 
     def test_system_calls(self):
         if harness.SANITIZED:
             self.skipTest("a sanitizer's runtime intercepts the same calls")
-        self.env.update(LD_PRELOAD=BUILD / "tests/failing-libc/libfailing-libc.so", NCCL_GATE_DEADLINE=0.2)
+        self.env.update(
+            LD_PRELOAD=BUILD / "tests/failing-libc/libfailing-libc.so", NCCL_GATE_DEADLINE=0.2
+        )
         for name in calls("failing_libc.cc", "FAILING"):
             # The attribute makes the gate repair pools that stock NCCL can use.
             self.survives(f"attribute115=0,{name}={errno.ENOMEM}")

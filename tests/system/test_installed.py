@@ -51,7 +51,11 @@ class Libraries(Unsanitized):
     def test_they_need_only_glibc(self):
         glibc = ("ld-linux", "libc.", "libdl.", "libm.", "libpthread.", "librt.")
         for library in (BUILD / "lib").glob("*.so"):
-            others = {name for name in needed(library) if not name.startswith((*glibc, "libnccl-gate-core"))}
+            others = {
+                name
+                for name in needed(library)
+                if not name.startswith((*glibc, "libnccl-gate-core"))
+            }
             self.assertEqual(others, {"libnccl.so.2"} if library == GATE else set())
 
     def test_preloading_is_harmless_in_a_shell(self):
@@ -72,7 +76,9 @@ from ctypes import *
 nccl, gate = CDLL({str(REAL_NCCL)!r}), CDLL({str(GATE)!r})
 gate.ncclGetErrorString.restype = c_char_p
 """
-        return self.assert_passes(self.execute([sys.executable, "-c", preamble + program], **changes))
+        return self.assert_passes(
+            self.execute([sys.executable, "-c", preamble + program], **changes)
+        )
 
     def test_every_function_resolves_and_only_the_wrapped_differ(self):
         names = sorted(exports(REAL_NCCL))
@@ -101,7 +107,9 @@ assert gate.ncclGetErrorString(7) == b"NCCL operation in progress"
             ctypes.CDLL("libcuda.so.1")
             self.skipTest("this machine has a driver")
         except OSError:
-            run = self.python("assert gate.ncclCommInitAll(byref(c_void_p()), 1, None)", LD_LIBRARY_PATH=None)
+            run = self.python(
+                "assert gate.ncclCommInitAll(byref(c_void_p()), 1, None)", LD_LIBRARY_PATH=None
+            )
         self.assertEqual([line.split()[2] for line in run.gate_lines], ["no-driver:"])
 
     def test_a_bad_interface_is_explained(self):
@@ -114,22 +122,33 @@ class Installed(Unsanitized):
     def setUp(self):
         super().setUp()
         self.tree = self.directory / "moved"
-        self.assert_passes(self.execute(["cmake", "--install", BUILD, "--prefix", self.directory / "prefix"]))
+        self.assert_passes(
+            self.execute(["cmake", "--install", BUILD, "--prefix", self.directory / "prefix"])
+        )
         os.rename(self.directory / "prefix", self.tree)
 
     def test_the_example_builds_with_find_package(self):
         build = self.directory / "example"
-        roots = [f"-DCMAKE_PREFIX_PATH={self.tree}", f"-DNCCL_ROOT={DEPS}/nccl", f"-DCUDAToolkit_ROOT={DEPS}/cuda"]
-        self.assert_passes(self.execute(["cmake", "-S", SOURCE / "examples/server", "-B", build, *roots]))
+        roots = [
+            f"-DCMAKE_PREFIX_PATH={self.tree}",
+            f"-DNCCL_ROOT={DEPS}/nccl",
+            f"-DCUDAToolkit_ROOT={DEPS}/cuda",
+        ]
+        self.assert_passes(
+            self.execute(["cmake", "-S", SOURCE / "examples/server", "-B", build, *roots])
+        )
         self.assert_passes(self.execute(["cmake", "--build", build]))
         self.assertLessEqual({"libnccl-gate.so", "libnccl.so.2"}, needed(build / "example_server"))
-        run = self.execute([build / "example_server"], LD_LIBRARY_PATH=harness.FAKE_DRIVER, TEST_GPUS=0)
+        run = self.execute(
+            [build / "example_server"], LD_LIBRARY_PATH=harness.FAKE_DRIVER, TEST_GPUS=0
+        )
         self.assert_fails(run, "[server] nccl-gate: warning: no-driver")
         self.assertIn('"version": 22705', run.errors)
 
     def test_the_c_api_from_plain_c(self):
         program = self.directory / "c_api"
-        compile_ = f'cc -std=c99 -Wall -Werror "$1" -o "$2" -L"{harness.STAND_IN.parent}" $(pkg-config --cflags --libs nccl-gate)'
+        flags = f'-L"{harness.STAND_IN.parent}" $(pkg-config --cflags --libs nccl-gate)'
+        compile_ = f'cc -std=c99 -Wall -Werror "$1" -o "$2" {flags}'
         command = ["sh", "-c", compile_, "sh", SOURCE / "tests/system/c_api.c", program]
         self.assert_passes(self.execute(command, PKG_CONFIG_PATH=self.tree / "lib/pkgconfig"))
         search_path = f"{self.tree}/lib:{self.env['LD_LIBRARY_PATH']}"

@@ -52,13 +52,18 @@ class Trials(FakeCase):
 
     def test_a_full_gpu_or_a_failed_control_changes_nothing(self):
         for faults in ("cuMemCreate=2", "cuMemAlloc=2", "cuMemsetD32=999", "cuModuleLoadData=222"):
-            plan = self.gate("plan", "--json", TEST_FAULTS=faults, TEST_DROPS="all" if "222" in faults else "")
+            plan = self.gate(
+                "plan", "--json", TEST_FAULTS=faults, TEST_DROPS="all" if "222" in faults else ""
+            )
             self.assertEqual(plan.json()["verdict"], "healthy", faults)
 
     def test_no_context_on_a_gpu_that_is_not_ours(self):
         stranger = subprocess.Popen(
             ["sleep", "60"],
-            env={"LD_PRELOAD": str(harness.FAKE_DRIVER / "libcuda.so.1"), "ASAN_OPTIONS": "verify_asan_link_order=0"},
+            env={
+                "LD_PRELOAD": str(harness.FAKE_DRIVER / "libcuda.so.1"),
+                "ASAN_OPTIONS": "verify_asan_link_order=0",
+            },
             start_new_session=True,
         )
         self.addCleanup(stranger.wait)
@@ -70,7 +75,9 @@ class Trials(FakeCase):
         self.assertEqual(self.traced("nccl-gate-helper", "cuDevicePrimaryCtxRetain"), 0)
 
     def test_the_helper_goes_when_the_job_is_killed(self):
-        job = self.start([RANKS, GATE, "ranks=1"], TEST_FAULTS="cuMemPoolCreate=hang", NCCL_GATE_DEADLINE=600)
+        job = self.start(
+            [RANKS, GATE, "ranks=1"], TEST_FAULTS="cuMemPoolCreate=hang", NCCL_GATE_DEADLINE=600
+        )
         while not self.traced("nccl-gate-helper", "cuDevicePrimaryCtxRetain"):
             time.sleep(0.02)
         self.kill(job)
@@ -108,7 +115,9 @@ class OneVerdict(FakeCase):
         self.assertEqual(self.probes(), 2)
 
     def test_a_timeout_binds_only_while_its_job_lives(self):
-        first = self.start([RANKS, GATE, "alone"], TEST_FAULTS="cuMemPoolCreate=hang", NCCL_GATE_DEADLINE=2)
+        first = self.start(
+            [RANKS, GATE, "alone"], TEST_FAULTS="cuMemPoolCreate=hang", NCCL_GATE_DEADLINE=2
+        )
         self.assertTrue(any("no-memory-pools" in line for line in iter(first.stderr.readline, "")))
         self.job()
         self.assertIn("no-memory-pools", self.causes())
@@ -136,7 +145,8 @@ class OneVerdict(FakeCase):
             self.assertEqual(self.probes(), count + 2)
 
     def test_with_nowhere_to_write_only_definite_refusals_count(self):
-        script = 'for d in /tmp /var/tmp /dev/shm; do mount --bind -o ro $d $d || exit 77; done; exec "$@"'
+        freeze = "for d in /tmp /var/tmp /dev/shm; do mount --bind -o ro $d $d || exit 77; done"
+        script = freeze + '; exec "$@"'
         prepare = f"import ctypes; ctypes.CDLL({str(GATE)!r}).ncclGatePrepare()"
         if harness.SANITIZED:
             self.skipTest("Python is not built with the sanitizer")
@@ -149,9 +159,13 @@ class OneVerdict(FakeCase):
         self.assertEqual(causes, ["no-memory-pools:", "shm-too-small:"])
 
     def test_ranks_on_mixed_gpus_agree_under_run(self):
-        each_rank = f'for gpu in 0 1; do CUDA_VISIBLE_DEVICES=$gpu "{RANKS}" libnccl.so.2 ranks=1; done'
+        each_rank = (
+            f'for gpu in 0 1; do CUDA_VISIBLE_DEVICES=$gpu "{RANKS}" libnccl.so.2 ranks=1; done'
+        )
         run = self.execute(
-            [COMMAND, "run", "--", "sh", "-c", each_rank], TEST_FAULTS="attribute102@1=0", TEST_SHOW_SETTINGS=1
+            [COMMAND, "run", "--", "sh", "-c", each_rank],
+            TEST_FAULTS="attribute102@1=0",
+            TEST_SHOW_SETTINGS=1,
         )
         self.assertEqual(run.output.count("NCCL sees NCCL_CUMEM_ENABLE=0"), 2, run)
         self.assertEqual(self.probes(), 1)

@@ -11,7 +11,9 @@ class WaysIn(FakeCase):
     def check(self, library, *words, **way_in):
         self.env["TEST_FAULTS"] = "no-pools,lying-vmm"
         self.assert_fails(self.ranks(STAND_IN, *words), "unhandled cuda error")
-        run = self.assert_passes(self.ranks(library, *words, "eager", "again", "own-pool", **way_in))
+        run = self.assert_passes(
+            self.ranks(library, *words, "eager", "again", "own-pool", **way_in)
+        )
         self.assertIn("own pool: 801", run.output)
         self.assertEqual(self.causes(), ["no-memory-pools", "vmm-broken"])
         self.assertEqual(self.report()["verdict"], "repaired")
@@ -29,6 +31,12 @@ class WaysIn(FakeCase):
 
     def test_env_plugin(self):
         self.check(STAND_IN, NCCL_ENV_PLUGIN=ENV_PLUGIN)
+
+    def test_env_plugin_with_nccl_linked_statically(self):
+        program = [BUILD / "tests/bin/static_program"]
+        self.env["TEST_FAULTS"] = "no-pools,lying-vmm"
+        self.assert_fails(self.execute(program, LD_PRELOAD=PRELOAD), "the init failed")
+        self.assert_passes(self.execute(program, NCCL_ENV_PLUGIN=ENV_PLUGIN))
 
     def test_lazy_binding(self):
         self.check(BUILD / "tests/stand-in-lazy/libnccl.so.2", LD_PRELOAD=PRELOAD)
@@ -78,7 +86,9 @@ class Modes(FakeCase):
         self.assertEqual(self.traced("nccl-gate-helper", "cuInit"), 0)
 
     def test_strict_repairs(self):
-        self.assert_passes(self.ranks(GATE, "eager", TEST_FAULTS="no-pools", NCCL_GATE_MODE="strict"))
+        self.assert_passes(
+            self.ranks(GATE, "eager", TEST_FAULTS="no-pools", NCCL_GATE_MODE="strict")
+        )
 
     def test_fix_overrides_a_forced_feature_and_strict_refuses(self):
         conf = self.directory / "nccl.conf"
@@ -117,7 +127,9 @@ class Modes(FakeCase):
 class Settings(FakeCase):
     def seen(self, **machine):
         run = self.assert_passes(self.ranks(GATE, "ranks=1", TEST_SHOW_SETTINGS=1, **machine))
-        return [line.split()[-1] for line in run.output.splitlines() if line.startswith("NCCL sees")]
+        return [
+            line.split()[-1] for line in run.output.splitlines() if line.startswith("NCCL sees")
+        ]
 
     def test_multicast(self):
         seen = self.seen(TEST_LINKS="nvl", TEST_FAULTS="cuMulticastBindMem=401")
@@ -130,12 +142,16 @@ class Settings(FakeCase):
         self.assertEqual(self.seen(TEST_DROPS="all"), ["NCCL_P2P_DISABLE=1"])
 
     def test_host_memory(self):
-        self.assertEqual(self.seen(TEST_FAULTS="cuMemCreateHost=crash"), ["NCCL_CUMEM_HOST_ENABLE=0"])
+        self.assertEqual(
+            self.seen(TEST_FAULTS="cuMemCreateHost=crash"), ["NCCL_CUMEM_HOST_ENABLE=0"]
+        )
 
     def test_the_tuner_is_loaded_only_for_a_profile_and_never_over_the_users(self):
         tuner = BUILD / "lib/libnccl-tuner-gate.so"
         self.assertEqual(self.seen(NCCL_GATE_PROFILE="p"), [f"NCCL_TUNER_PLUGIN={tuner}"])
-        self.assertEqual(self.seen(NCCL_GATE_PROFILE="p", NCCL_TUNER_PLUGIN="x"), ["NCCL_TUNER_PLUGIN=x"])
+        self.assertEqual(
+            self.seen(NCCL_GATE_PROFILE="p", NCCL_TUNER_PLUGIN="x"), ["NCCL_TUNER_PLUGIN=x"]
+        )
 
 
 class SharedMemory(FakeCase):
@@ -161,16 +177,31 @@ class SharedMemory(FakeCase):
         self.assertIn("left in /dev/shm: []", run.output)
 
 
+class Limits(FakeCase):
+    def test_an_unlimited_stack(self):
+        if harness.SANITIZED:
+            self.skipTest("a sanitizer's runtime sets the stack size itself")
+        unlimited = ["sh", "-c", 'ulimit -s unlimited || exit 77; exec "$@"', "sh", harness.RANKS]
+        self.env.update(TEST_DEEP_SEARCH=1, TEST_NCCL_VERSION=22705)
+        self.assert_fails(self.execute([*unlimited, STAND_IN]), "killed by signal")
+        self.assert_passes(self.execute([*unlimited, GATE, "eager"]))
+        self.assertIn("thread-stack", self.report()["repairs"])
+
+
 class Failures(FakeCase):
     def test_a_failure_is_explained_once(self):
-        run = self.ranks(GATE, "ranks=1", shm="size=1m", TEST_SEGMENT_MIB=5, NCCL_GATE_MODE="report")
+        run = self.ranks(
+            GATE, "ranks=1", shm="size=1m", TEST_SEGMENT_MIB=5, NCCL_GATE_MODE="report"
+        )
         self.assertEqual(run.errors.count("the probable cause is shm-too-small"), 1, run)
         self.assertEqual(run.errors.count("may be unrelated: Error while creating shared"), 1, run)
 
     def test_a_long_init_says_what_it_waits_for(self):
         process = self.start([harness.RANKS, GATE, "alone"], NCCL_GATE_DEADLINE=0.3)
         lines = iter(process.stderr.readline, "")
-        self.assertTrue(any("probably waits for one of the other 1 ranks" in line for line in lines))
+        self.assertTrue(
+            any("probably waits for one of the other 1 ranks" in line for line in lines)
+        )
 
 
 class FromPython(FakeCase):
@@ -220,7 +251,10 @@ print("patched" if writable_image() != before else "untouched")
         self.assertIn("untouched", self.python(program).output)
         for faults in ("no-pools", "lying-vmm"):
             cache = self.directory / faults
-            self.assertIn("patched", self.python(program, TEST_FAULTS=faults, NCCL_GATE_CACHE_DIR=cache).output)
+            self.assertIn(
+                "patched",
+                self.python(program, TEST_FAULTS=faults, NCCL_GATE_CACHE_DIR=cache).output,
+            )
             self.assertEqual(self.report()["failures"], [])
 
 

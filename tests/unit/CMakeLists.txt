@@ -1,5 +1,6 @@
 gate_test(policy_test SOURCES policy_property_test.cc policy_test.cc DEPS gate_report)
-gate_test(pool_memory_test SOURCES block_allocator_test.cc device_heap_test.cc DEPS gate_repair)
-gate_test(segment_server_test SOURCES segment_server_test.cc DEPS gate_repair)
+gate_test(repair_test
+  SOURCES block_allocator_test.cc device_heap_test.cc limits_test.cc segment_server_test.cc
+  DEPS gate_repair)
 
 gate_fuzzer(facts_fuzzer SOURCES facts_fuzzer.cc DEPS gate_probe gate_rules CORPUS ../machines)
