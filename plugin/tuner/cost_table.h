@@ -83,17 +83,18 @@ class CostTable {
 
   bool AnyBelow(float limit) const {
     using Lanes = uint32_t __attribute__((vector_size(16)));
-    constexpr size_t kLanes = 4;
-    const size_t count = Row(algorithms_);
-    decltype(Lanes{} < 0) below = {};
-    size_t i = 0;
-    for (Lanes lanes; i + kLanes <= count; i += kLanes) {
-      std::memcpy(&lanes, costs_ + i, sizeof lanes);
-      below |= lanes < Order(limit);
-    }
-    bool any = (below[0] | below[1] | below[2] | below[3]) != 0;
-    for (; i < count; ++i) any |= Order(costs_[i]) < Order(limit);
-    return any;
+    const auto four_from = [&](size_t first) {
+      Lanes lanes;
+      std::memcpy(&lanes, costs_ + first, sizeof lanes);
+      return lanes < Order(limit);
+    };
+    // Every table has 18 cells or more, and looking at one twice does no harm.
+    auto below = four_from(0) | four_from(4) | four_from(8) | four_from(12);
+    const size_t last_four = Row(algorithms_) - 4;
+    for (size_t first = 16; first < last_four; first += 4) below |= four_from(first);
+    below |= four_from(last_four);
+    const auto halves = std::bit_cast<std::array<uint64_t, 2>>(below);
+    return (halves[0] | halves[1]) != 0;
   }
 
   float* costs_;

@@ -35,14 +35,29 @@ void RuleIndex::AddSegments(std::span<const Rule> rules) {
   }
 }
 
+// Halves the buckets until one comparison finds the segment, or they outgrow a cache.
 RuleIndex::Directory RuleIndex::MakeDirectory(size_t first_segment) const {
-  Directory directory;
+  constexpr int kOneBucketEachOctave = std::numeric_limits<double>::digits - 1;
+  constexpr size_t kEnoughBuckets = 16384;
+  Directory directory = MakeDirectory(first_segment, kOneBucketEachOctave);
+  while (directory.first_step > 1 && directory.last_bucket < kEnoughBuckets &&
+         directory.shift > 32) {
+    directory = MakeDirectory(first_segment, directory.shift - 1);
+  }
+  return directory;
+}
+
+RuleIndex::Directory RuleIndex::MakeDirectory(size_t first_segment, int shift) const {
+  const size_t last_segment = segments_.size() - 1;
+  const uint64_t last_boundary =
+      last_segment == first_segment ? 0 : segments_[last_segment - 1].last_byte;
+  Directory directory = {.shift = shift, .last_bucket = Scale(last_boundary) >> shift};
   size_t segment = first_segment;
   size_t most_in_a_bucket = 1;
-  for (size_t bucket = 0; bucket < kBucketCount; ++bucket) {
+  for (size_t bucket = 0; bucket <= directory.last_bucket; ++bucket) {
     const size_t first = segment;
-    directory.first_segments[bucket] = static_cast<uint16_t>(first);
-    while (segment + 1 < segments_.size() && Bucket(segments_[segment].last_byte) == bucket) {
+    directory.first_segments.push_back(static_cast<uint16_t>(first));
+    while (segment < last_segment && directory.Bucket(segments_[segment].last_byte) == bucket) {
       ++segment;
     }
     most_in_a_bucket = std::max(most_in_a_bucket, segment - first + 1);

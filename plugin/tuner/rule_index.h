@@ -31,7 +31,7 @@ class RuleIndex {
   // In the order of the rules.
   std::span<const Candidate> Find(Collective collective, uint64_t bytes) const {
     const Directory& directory = directories_[static_cast<size_t>(collective)];
-    const Segment* segment = &segments_[directory.first_segments[Bucket(bytes)]];
+    const Segment* segment = &segments_[directory.first_segments[directory.Bucket(bytes)]];
     // A binary search of the same length for all sizes, so that no branch is mispredicted.
     for (size_t step = directory.first_step; step > 0; step /= 2) {
       segment += step * static_cast<size_t>(segment[step - 1].last_byte < bytes);
@@ -46,21 +46,21 @@ class RuleIndex {
     uint32_t candidate_count;
   };
 
-  // A size's bucket is its exponent as a floating-point number, and this many bits of fraction.
-  static constexpr int kFractionBits = 6;
-  static constexpr int kLargestExponent = 40;
-  static constexpr size_t kBucketCount = (kLargestExponent << kFractionBits) + 1;
-
-  static size_t Bucket(uint64_t bytes) {
-    const auto size = static_cast<int64_t>(std::min(bytes | 1, uint64_t{1} << kLargestExponent));
-    return (std::bit_cast<uint64_t>(static_cast<double>(size)) - std::bit_cast<uint64_t>(1.0)) >>
-           (std::numeric_limits<double>::digits - 1 - kFractionBits);
+  // Grows with the size, and like a floating-point number has as many values in each octave.
+  static uint64_t Scale(uint64_t bytes) {
+    constexpr uint64_t kLargest = uint64_t{1} << 40;
+    const auto size = static_cast<double>(static_cast<int64_t>(std::min(bytes | 1, kLargest)));
+    return std::bit_cast<uint64_t>(size) - std::bit_cast<uint64_t>(1.0);
   }
 
-  // One collective's segments. A size's is among the 2 * first_step from its bucket's first.
+  // One collective's buckets. A size's segment is the first of its bucket, or soon after.
   struct Directory {
-    size_t first_step = 0;
-    std::array<uint16_t, kBucketCount> first_segments;
+    size_t Bucket(uint64_t bytes) const { return std::min(Scale(bytes) >> shift, last_bucket); }
+
+    int shift;
+    uint64_t last_bucket;
+    size_t first_step;  // Of the search within a bucket.
+    std::vector<uint16_t> first_segments;
   };
   // Two for each rule, and less than as many again for padding.
   static_assert(4 * kMaxRules + 2 * size_t{kCollectiveCount} <= UINT16_MAX);
@@ -68,6 +68,7 @@ class RuleIndex {
   void AddSegments(std::span<const Rule> rules);
   void AddCandidates(std::span<const Rule> rules, uint64_t bytes);
   Directory MakeDirectory(size_t first_segment) const;
+  Directory MakeDirectory(size_t first_segment, int shift) const;
 
   size_t rule_count_ = 0;
   std::vector<Segment> segments_;

@@ -75,9 +75,8 @@ bool IsObserving(const Trial* trial) {
 }  // namespace
 
 void Tuner::Decide(const abi::Call& call, CostTable table, int* channels) const {
-  if (avoid_multicast) table.RemoveMulticast(removed_cost);
   const Choice* choice = FindChoice(*this, call, [&](Choice wanted) {
-    return table.Offers(wanted) &&
+    return table.Offers(wanted) && !(avoid_multicast && NeedsMulticast(wanted.algorithm)) &&
            !(long_rings && wanted.algorithm == Algorithm::kRing && table.PenalizesRing());
   });
   if (choice != nullptr) {
@@ -85,6 +84,7 @@ void Tuner::Decide(const abi::Call& call, CostTable table, int* channels) const 
     if (choice->channels != 0) *channels = choice->channels;
     return;
   }
+  if (avoid_multicast) table.RemoveMulticast(removed_cost);
   if (vendor) vendor->Decide(call, table, channels);
   if (IsObserving(trial)) Observe(table, *trial);
 }
