@@ -21,12 +21,13 @@ namespace {
 
 void Run(const std::vector<std::string>& arguments) {
   // This program lies one directory deeper than the installed ones.
-  WorkerOptions options = {.worker = InstalledPath("../libexec/nccl-gate-tune-worker"),
-                           .preload = InstalledPath("../lib/libnccl-gate-preload.so"),
-                           .tuner = InstalledPath("../lib/libnccl-tuner-gate.so"),
-                           .nccl = arguments[0],
-                           .max_bytes = tuner::ParseByteSize(arguments[3]).value(),
-                           .profile = arguments[1]};
+  WorkerOptions options = {
+      .worker = InstalledPath("../libexec/nccl-gate-tune-worker"),
+      .tuner = InstalledPath("../lib/libnccl-tuner-gate.so"),
+      .nccl = arguments[0],
+      .preload = {{"LD_PRELOAD", InstalledPath("../lib/libnccl-gate-preload.so")}},
+      .max_bytes = tuner::ParseByteSize(arguments[3]).value(),
+      .profile = arguments[1]};
   for (size_t i = 5; i < arguments.size(); ++i) options.devices.push_back(std::stoi(arguments[i]));
   const Collective collective = tuner::ParseCollective(arguments[2]).value();
   const int rounds = std::stoi(arguments[4]);

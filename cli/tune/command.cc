@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "cli/find_nccl.h"
+#include "cli/launch.h"
 #include "cli/tune/tune.h"
 #include "core/base/install_tree.h"
 
@@ -13,10 +14,13 @@ namespace {
 int TuneInstalled(const tune::Arguments& arguments) {
   const absl::StatusOr<std::string> nccl = FindNccl();
   if (!nccl.ok()) return FailInput(nccl.status());
+  const absl::StatusOr<EnvironmentChanges> preload =
+      Preload({InstalledPath("lib/libnccl-gate-preload.so")});
+  if (!preload.ok()) return FailInput(preload.status());
   return tune::Tune(arguments, {.worker = InstalledPath("libexec/nccl-gate-tune-worker"),
-                                .preload = InstalledPath("lib/libnccl-gate-preload.so"),
                                 .tuner = InstalledPath("lib/libnccl-tuner-gate.so"),
-                                .nccl = *nccl});
+                                .nccl = *nccl,
+                                .preload = *preload});
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ struct Arguments {
   int timeout_seconds = 60;
 };
 
-// Both return the exit status. `worker` needs only its paths.
+// Both return the exit status. `worker` needs only its paths and `preload`.
 int Tune(const Arguments& arguments, WorkerOptions worker);
 int ShowProfile(const std::string& path);
 

@@ -13,7 +13,6 @@
 #include "cli/command.h"
 #include "core/base/descriptor_passing.h"
 #include "core/base/file.h"
-#include "core/base/process.h"
 #include "core/base/variables.h"
 #include "plugin/tuner/setup.h"
 #include "plugin/tuner/vendor_library.h"
@@ -24,14 +23,12 @@ namespace {
 using namespace std::chrono_literals;
 
 EnvironmentChanges WorkerEnvironment(const WorkerOptions& options) {
-  const std::string preloaded = Variable("LD_PRELOAD");
-  EnvironmentChanges changes = {
-      {"LD_PRELOAD", absl::StrCat(options.preload, preloaded.empty() ? "" : ":", preloaded)},
-      {"NCCL_TUNER_PLUGIN", options.tuner},
-      {kProfileVariable, options.profile},
-      // The ranks are on this host, whatever NVLink domain it is part of.
-      {tuner::kAllHostsVariable, "1"},
-      {kReportVariable, std::nullopt}};
+  EnvironmentChanges changes = {{"NCCL_TUNER_PLUGIN", options.tuner},
+                                {kProfileVariable, options.profile},
+                                // The ranks are on this host, whatever NVLink domain it is part of.
+                                {tuner::kAllHostsVariable, "1"},
+                                {kReportVariable, std::nullopt}};
+  changes.insert(options.preload.begin(), options.preload.end());
   // The user's own tuner is the one to beat.
   const std::string theirs = Variable("NCCL_TUNER_PLUGIN");
   if (!theirs.empty() && theirs != "gate" && !theirs.ends_with("libnccl-tuner-gate.so") &&

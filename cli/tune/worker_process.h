@@ -5,15 +5,16 @@
 #include <vector>
 
 #include "cli/tune/measurer.h"
+#include "core/base/process.h"
 
 namespace nccl_gate::tune {
 
 struct WorkerOptions {
-  std::string worker;  // The paths of nccl-gate-tune-worker and of three libraries.
-  std::string preload;
+  std::string worker;  // The paths of nccl-gate-tune-worker and of two libraries.
   std::string tuner;
   std::string nccl;
-  std::vector<int> devices;  // One rank for each; all visible GPUs when empty.
+  EnvironmentChanges preload;  // What puts the worker under the gate.
+  std::vector<int> devices;    // One rank for each; all visible GPUs when empty.
   uint64_t max_bytes = 0;
   std::string profile;                // For Strategy::kProfile.
   std::chrono::seconds patience{60};  // For one batch. Starting gets three times as long.
