@@ -11,10 +11,9 @@ std::string ExplanationText(const LogDigest& digest, const Explanation& explanat
   std::string text;
   for (const LogFinding& finding : explanation.findings) {
     const CatalogueEntry& entry = Lookup(finding.cause);
-    absl::StrAppend(&text, std::string(entry.id),
-                    finding.certainty == Certainty::kLikely ? " (likely): " : ": ",
-                    std::string(entry.summary), "\n  line ", finding.evidence.line, ": ",
-                    finding.evidence.text, "\n  remedy: ", std::string(entry.remedy), "\n");
+    absl::StrAppend(&text, entry.id, finding.certainty == Certainty::kLikely ? " (likely): " : ": ",
+                    entry.summary, "\n  line ", finding.evidence.line, ": ", finding.evidence.text,
+                    "\n  remedy: ", entry.remedy, "\n");
   }
   if (!explanation.findings.empty()) return text;
 

@@ -59,14 +59,13 @@ class ConfFile {
     const std::string_view name = line.substr(0, std::min(equals, kLongestField));
     if (equals == std::string_view::npos || !IsSettingName(name)) {
       if (const std::string_view why = WhyIgnored(line); !why.empty()) {
-        Report(number, absl::StrCat("NCCL ignores ", Printable(line), ": ", std::string(why)));
+        Report(number, absl::StrCat("NCCL ignores ", Printable(line), ": ", why));
       }
       return;
     }
     const std::string value(line.substr(equals + 1, kLongestField));
     if (line.size() - equals - 1 > kLongestField) {
-      Report(number, absl::StrCat("NCCL reads only the first ", kLongestField, " bytes of ",
-                                  std::string(name)));
+      Report(number, absl::StrCat("NCCL reads only the first ", kLongestField, " bytes of ", name));
     }
     const auto [entry, added] =
         settings_.values.try_emplace(std::string(name), UserSetting{value, Source(number)});
@@ -95,9 +94,8 @@ class ConfFile {
 
 std::string Printable(std::string_view text) {
   constexpr size_t kLongest = 80;
-  const std::string shown(text.substr(0, kLongest));
   std::string result = "`";
-  for (const char c : shown) {
+  for (const char c : text.substr(0, kLongest)) {
     result += absl::ascii_isprint(c) ? std::string(1, c) : absl::CHexEscape(std::string(1, c));
   }
   return result + (text.size() > kLongest ? "...`" : "`");

@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <set>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "core/base/file.h"
@@ -62,9 +61,8 @@ class Search {
   void LoaderCache() {
     const auto cache = ReadFile("/etc/ld.so.cache", kLargestLoaderCache);
     if (!cache.ok()) return;
-    for (const absl::string_view entry : absl::StrSplit(*cache, '\0', absl::SkipEmpty())) {
-      if (entry[0] == '/' && absl::EndsWith(entry, kFileName))
-        Directory(Parent(std::string(entry)));
+    for (const std::string_view entry : absl::StrSplit(*cache, '\0', absl::SkipEmpty())) {
+      if (entry[0] == '/' && entry.ends_with(kFileName)) Directory(Parent(std::string(entry)));
     }
   }
 

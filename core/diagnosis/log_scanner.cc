@@ -46,9 +46,8 @@ LogScanner::LogScanner() : buckets_(1), sightings_of_signature_(Signatures().siz
   AddAnchor("via P2P/", Role::kP2pConnection);
   AddAnchor("WorkNCCL(SeqNum=1,", Role::kFirstCollective);
   for (const Signature& signature : Signatures()) {
-    const absl::string_view phrases(signature.key.data(), signature.key.size());
-    for (const absl::string_view phrase : absl::StrSplit(phrases, '|')) {
-      AddAnchor({phrase.data(), phrase.size()}, Role::kSignature, &signature);
+    for (const std::string_view phrase : absl::StrSplit(signature.key, '|')) {
+      AddAnchor(phrase, Role::kSignature, &signature);
     }
   }
 }

@@ -68,7 +68,8 @@ bool IsOneOf(std::string_view value, std::initializer_list<std::string_view> cho
   return std::find(choices.begin(), choices.end(), value) != choices.end();
 }
 
-// One character added, dropped or changed, or two neighbours exchanged.
+// One character added or dropped, or two neighbours exchanged. A changed one can give another
+// real name: NCCL_GIN_ENABLE and NCCL_WIN_ENABLE.
 bool DiffersByOneEdit(std::string_view a, std::string_view b) {
   const auto [rest_a, rest_b] = std::mismatch(a.begin(), a.end(), b.begin(), b.end());
   a.remove_prefix(rest_a - a.begin());
@@ -77,7 +78,7 @@ bool DiffersByOneEdit(std::string_view a, std::string_view b) {
     a.remove_suffix(1);
     b.remove_suffix(1);
   }
-  return std::max(a.size(), b.size()) <= 1 ||
+  return a.size() + b.size() <= 1 ||
          (a.size() == 2 && b.size() == 2 && a[0] == b[1] && a[1] == b[0]);
 }
 
@@ -88,7 +89,7 @@ std::optional<std::string> NameMistake(const std::string& name) {
       absl::StrReplaceAll(upper, {{"_ENABLE", "_DISABLE"}, {"_DISABLE", "_ENABLE"}});
   for (const KnownSetting& known : kKnown) {
     if (DiffersByOneEdit(upper, known.name) || opposite == known.name) {
-      return absl::StrCat("NCCL has no such setting; it has ", std::string(known.name));
+      return absl::StrCat("NCCL has no such setting; it has ", known.name);
     }
   }
   return std::nullopt;
@@ -98,7 +99,7 @@ std::optional<std::string> NumberMistake(const std::string& value, std::optional
   if (!number) return "the number is out of range, so NCCL uses its default";
   char* end = nullptr;
   std::strtoll(value.c_str(), &end, 0);
-  const absl::string_view rest = absl::StripAsciiWhitespace(end);
+  const std::string_view rest = absl::StripAsciiWhitespace(end);
   const bool has_digits = end != value.c_str();
   const bool is_octal = value.size() > 1 && value[0] == '0' && absl::ascii_isdigit(value[1]);
   if (has_digits && (rest.empty() || rest[0] == '#') && !(is_octal && *number > 7)) {

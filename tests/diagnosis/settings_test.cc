@@ -130,7 +130,7 @@ TEST(SettingsAdvice, IsSilentOnWhatWorksAsMeant) {
   EXPECT_THAT(Advise("\xEF\xBB\xBF# NCCL_DEBUG=INFO\n\n  # NCCL_X=1\nTORCH_NCCL_BLOCKING_WAIT=1\n"
                      "NCCL_IB_DISABLE=1 # no fabric\nNCCL_PXN_DISABLE= 1\r\nNCCL_DEBUG=info\n"
                      "NCCL_SOCKET_IFNAME=^docker0,lo\nNCCL_P2P_LEVEL=2\nNCCL_VERSION=2.27.5-1\n"
-                     "NCCL_BUFFSIZE=0x400000\nNCCL_GATE_MODE=fix\nNCCL_ALGO=\n",
+                     "NCCL_BUFFSIZE=0x400000\nNCCL_GATE_MODE=fix\nNCCL_ALGO=\nNCCL_GIN_ENABLE=0\n",
                      22705),
               IsEmpty());
 }
