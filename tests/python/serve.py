@@ -1,0 +1,115 @@
+"""Starts a framework as far as it goes without a GPU, and prints what the plugin changed.
+
+usage: serve.py vllm|sglang SOURCE ARGUMENTS_AS_JSON
+
+The plugin loader, the variables and the NCCL wrapper are the release's own. The server's arguments
+are a stand-in, with the field names of the release's class.
+"""
+
+import ast
+import ctypes
+import importlib
+import json
+import logging
+import os
+import sys
+import types
+from pathlib import Path
+
+import torch.distributed
+from partial_import import PartialFinder, definition, members, stand_in
+
+framework, source, arguments = sys.argv[1], Path(sys.argv[2]), json.loads(sys.argv[3])
+
+
+def values(instance):
+    return {name: getattr(instance, name) for name in instance.__slots__}
+
+
+def start_vllm():
+    wrapper = "vllm.distributed.device_communicators.pynccl_wrapper"
+    PartialFinder(source, "vllm", {"vllm.plugins", "vllm.envs", "vllm.utils.nccl", wrapper})
+    root = source / "vllm"
+    config = root / "config/compilation.py"
+    if not config.exists():  # Early releases have one large module for each of these.
+        config = root / "config.py"
+        scope = {"envs": importlib.import_module("vllm.envs"), "torch": torch, "logger": logging}
+        exec(ast.unparse(definition(root / "utils.py", "find_nccl_library")), scope)
+        importlib.import_module("vllm.utils").find_nccl_library = scope["find_nccl_library"]
+
+    defaults = {"fuse_allreduce_rms": None, "fuse_gemm_comms": None, "enable_async_tp": False}
+    passes = stand_in(members(definition(config, "PassConfig")), defaults)()
+    engine_args = stand_in(
+        members(definition(root / "engine/arg_utils.py", "EngineArgs")),
+        {
+            "tensor_parallel_size": 2,
+            "nnodes": 1,
+            "distributed_executor_backend": None,
+            "disable_custom_all_reduce": False,
+            "compilation_config": types.SimpleNamespace(pass_config=passes),
+            "create_engine_config": lambda self: types.SimpleNamespace(model_config=None),
+        },
+    )
+    importlib.import_module("vllm.engine.arg_utils").EngineArgs = engine_args
+    args = engine_args(**arguments)
+    before = values(args) | values(passes)
+    importlib.import_module("vllm.plugins").load_general_plugins()
+    args.create_engine_config()
+    return wrapper, before, values(args) | values(passes)
+
+
+def start_sglang():
+    wrapper = "sglang.srt.distributed.device_communicators.pynccl_wrapper"
+    loader = "sglang.srt.plugins"
+    PartialFinder(
+        source, "sglang", {loader, f"{loader}.hook_registry", "sglang.srt.environ", wrapper}
+    )
+    root = source / "sglang/srt"
+    trees = [ast.parse(path.read_bytes()) for path in root.glob("arg_groups/fields/*.py")]
+    groups = [node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    defaults = {
+        node.target.id: node.value.value
+        for group in groups
+        for node in group.body
+        if isinstance(node, ast.AnnAssign) and isinstance(node.value, ast.Constant)
+    }
+    server_args = stand_in(
+        members(definition(root / "server_args.py", "ServerArgs"), *groups),
+        defaults | {"tp_size": 2, "resolve_once": lambda self: None},
+    )
+    importlib.import_module("sglang.srt.server_args").ServerArgs = server_args
+    importlib.import_module(loader).load_plugins()
+    args = server_args(**arguments)
+    before = values(args)
+    args.resolve_once()
+    return wrapper, before, values(args)
+
+
+def file_of(function):
+    address = ctypes.cast(function, ctypes.c_void_p).value
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
+        if start <= address < end:
+            return os.path.basename(line)
+
+
+environment = dict(os.environ)
+wrapper, before, after = {"vllm": start_vllm, "sglang": start_sglang}[framework]()
+changes = {name: value for name, value in after.items() if value != before[name]}
+changes |= {name: value for name, value in os.environ.items() if value != environment.get(name)}
+front_end = Path("/proc/self/maps").read_text()
+
+# What a worker does.
+assert torch.distributed.init_process_group("nccl") == "a group"
+gate = sys.modules.get("nccl_gate")
+report = "libnccl-gate" in Path("/proc/self/maps").read_text() and gate.report()
+nccl = importlib.import_module(wrapper).NCCLLibrary()
+outcome = {
+    "changes": changes,
+    "front_end_has_gate_or_cuda": "libnccl-gate" in front_end or "libcuda" in front_end,
+    "prepared_for_pytorch": bool(report),
+    "init_in": file_of(nccl._funcs["ncclCommInitRank"]),
+    "all_reduce_in": file_of(nccl._funcs["ncclAllReduce"]),
+    "version": nccl.ncclGetVersion(),
+}
+print(json.dumps(outcome))

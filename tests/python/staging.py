@@ -1,0 +1,81 @@
+"""The package as the wheel lays it out, made from the source and the build tree."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+import unittest
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+SOURCE = HERE.parents[1]
+BUILD = Path(os.environ.get("NCCL_GATE_TEST_BUILD", SOURCE / "build")).resolve()
+DEPS = Path(os.environ.get("NCCL_GATE_DEPS_DIR", SOURCE / ".deps")).resolve()
+REAL_NCCL = DEPS / "nccl/lib/libnccl.so.2"
+
+# It loads its own NCCL by path, as PyTorch does.
+TORCH = """
+import ctypes, types
+from unittest.mock import MagicMock
+nccl = ctypes.CDLL({nccl!r})
+version = types.SimpleNamespace(cuda="12.9", hip=None)
+def __getattr__(name):
+    if name == "distributed":
+        return __import__("importlib").import_module("torch.distributed")
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return MagicMock()
+dtype = Tensor = type("Type", (), dict())
+"""
+TORCH_DISTRIBUTED = """
+ReduceOp = ProcessGroup = type("Type", (), {})
+def init_process_group(backend=None):
+    return "a group"
+"""
+
+
+class StagedPackage(unittest.TestCase):
+    def setUp(self):
+        directory = tempfile.TemporaryDirectory(prefix="site packages ")
+        self.addCleanup(directory.cleanup)
+        self.site = Path(directory.name)
+        self.package = self.site / "nccl_gate"
+        shutil.copytree(SOURCE / "python/nccl_gate", self.package)
+        for name in ("bin", "lib"):
+            (self.package / name).symlink_to(BUILD / name)
+
+    def write(self, relative, text):
+        path = self.site / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def add_torch(self, nccl=REAL_NCCL):
+        self.write("torch/__init__.py", TORCH.format(nccl=str(nccl)))
+        self.write("torch/distributed.py", TORCH_DISTRIBUTED)
+
+    def python(self, *arguments, **variables):
+        """Run an interpreter that sees only the staged packages, and no GPU."""
+        environment = {
+            "PATH": os.environ["PATH"],
+            "PYTHONPATH": f"{self.site}:{HERE}",
+            "CUDA_VISIBLE_DEVICES": "",
+            "NCCL_GATE_CACHE_DIR": str(self.site / "cache"),
+            **variables,
+        }
+        command = [sys.executable, "-SB", *arguments]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+    def script(self, text, **variables):
+        result = self.python("-c", textwrap.dedent(text), **variables)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return result
+
+
+def main():
+    if not REAL_NCCL.exists():
+        print("Skipped: needs scripts/fetch-deps.sh DIR nccl")
+        sys.exit(77)
+    unittest.main()
