@@ -59,7 +59,7 @@ class Bench:
     def environment(self, arm: Arm, cache: str) -> dict[str, str]:
         search_path = [str(self.scratch / "layer"), os.environ.get("LD_LIBRARY_PATH", "")]
         return {
-            **os.environ,
+            **{name: value for name, value in os.environ.items() if "NCCL_" not in name},
             **arm.settings,
             "LD_LIBRARY_PATH": ":".join(filter(None, search_path)),
             "LD_PRELOAD": str(self.build / "lib/libnccl-gate-preload.so") if arm.gate else "",

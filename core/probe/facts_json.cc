@@ -128,7 +128,7 @@ Json Write(T& value) {
     Members(value, [&](const char* name, auto& member) {
       Json written = Write(member);
       // What went well needs no failure, call, error and detail.
-      const bool is_noise = written == "" || written == kFailureNames[0] ||
+      const bool is_noise = written == Json("") || written == kFailureNames[0] ||
                             (written == 0 && std::string_view(name) == "error");
       if (!is_noise) object[name] = std::move(written);
     });

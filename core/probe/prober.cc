@@ -42,7 +42,7 @@ Machine ProbeInProcess() {
   Machine machine = ReadInventory(*driver);
   for (int gpu = 0; gpu < std::ssize(machine.gpus); ++gpu) {
     for (const auto& [feature, run] : {std::pair{kPools, &TryPools}, std::pair{kVmm, &TryVmm}}) {
-      const Trial trial(*driver, {TrialKind{feature}, gpu, gpu}, -1, [](const char*) {});
+      const Trial trial(*driver, {TrialOf(feature), gpu, gpu}, -1, [](const char*) {});
       const Outcome outcome = Attempt([&trial, body = run] { body(trial); });
       machine.gpus[gpu].features[feature].trial =
           outcome.definite() ? outcome : Outcome::Unknown("tried only in part, with no helper");

@@ -47,7 +47,7 @@ void Import(const Trial& trial, const Offer& offer, int fd) {
   if (request.with_context) trial.Enter(request.other_gpu);
   if (request.kind == TrialKind::kControl) return;
 
-  if (request.kind == TrialKind{kLegacyIpc}) {
+  if (request.kind == TrialOf(kLegacyIpc)) {
     CUdeviceptr memory = 0;
     TRY_CUDA(trial, cuIpcOpenMemHandle, &memory, offer.ipc_handle,
              CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
@@ -59,7 +59,7 @@ void Import(const Trial& trial, const Offer& offer, int fd) {
   const Physical memory(trial, reinterpret_cast<void*>(intptr_t{fd}),
                         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, offer.bytes);
   const Mapping mapping(trial, memory, request.other_gpu);
-  if (request.kind == TrialKind{kHostMemory}) {
+  if (request.kind == TrialOf(kHostMemory)) {
     mapping.Allow(HostMemory(trial, request.other_gpu).location);
   }
   if (request.with_context) trial.Expect(mapping.address(), offer.pattern);

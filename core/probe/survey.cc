@@ -76,9 +76,9 @@ Outcome TryFeature(Referee& referee, const Machine& machine, int index, GpuFeatu
   const Gpu& gpu = machine.gpus[index];
   if (auto reason = ReasonToSkip(machine, gpu, feature)) return Outcome::Skipped(*reason);
 
-  const Outcome control = gpu.busy ? Outcome::Unknown(kBusy) : referee.Control(index);
+  Outcome control = gpu.busy ? Outcome::Unknown(kBusy) : referee.Control(index);
   if (!control.works() && (feature == kLegacyIpc || feature == kPinnedShm)) return control;
-  TrialRequest request{TrialKind{feature}, index, index, control.works()};
+  TrialRequest request{TrialOf(feature), index, index, control.works()};
   // Importing host memory can fail only between GPUs, when they have no P2P.
   const int neighbour = (index + 1) % static_cast<int>(machine.gpus.size());
   if (feature == kHostMemory && control.works() && !machine.gpus[neighbour].busy &&

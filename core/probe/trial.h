@@ -20,6 +20,8 @@ enum class TrialKind : int {
   kMulticast,  // Over the GPUs from 0 to `other_gpu`.
 };
 
+constexpr TrialKind TrialOf(GpuFeature feature) { return static_cast<TrialKind>(feature); }
+
 struct TrialRequest {
   TrialKind kind;
   int gpu = 0;
