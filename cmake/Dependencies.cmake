@@ -7,8 +7,13 @@ function(gate_fetch part)
 endfunction()
 
 find_package(Threads REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
-find_package(CLI11 2.0 REQUIRED)
+find_package(nlohmann_json 3.10 QUIET)
+find_package(CLI11 2.0 QUIET)
+if(NOT nlohmann_json_FOUND OR NOT CLI11_FOUND)
+  gate_fetch(headers)
+  find_package(nlohmann_json 3.10 REQUIRED PATHS "${NCCL_GATE_DEPS_DIR}/headers")
+  find_package(CLI11 2.0 REQUIRED PATHS "${NCCL_GATE_DEPS_DIR}/headers")
+endif()
 
 # An installed abseil serves only if it can be hidden inside the libraries. Debian's cannot.
 if(NOT EXISTS "${NCCL_GATE_DEPS_DIR}/abseil")

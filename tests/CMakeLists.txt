@@ -56,7 +56,9 @@ function(gate_script_test name script)
   add_test(NAME ${name} COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/${script}")
   set(environment "NCCL_GATE_TEST_BUILD=${PROJECT_BINARY_DIR}"
                   "NCCL_GATE_DEPS_DIR=${NCCL_GATE_DEPS_DIR}"
-                  "NCCL_GATE_TEST_SANITIZED=${NCCL_GATE_SANITIZE}")
+                  "NCCL_GATE_TEST_SANITIZED=${NCCL_GATE_SANITIZE}"
+                  # The tests preload libraries, which puts them ahead of ASan's runtime.
+                  "ASAN_OPTIONS=verify_asan_link_order=0")
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800
                        ENVIRONMENT "${environment}")
 endfunction()
@@ -71,6 +73,7 @@ add_subdirectory(gpu)
 add_subdirectory(diagnosis)
 add_subdirectory(net)
 add_subdirectory(tuner)
+add_subdirectory(python)
 
 # The test builds it as a user would; this puts it in the linter's database.
 if(EXISTS "${NCCL_GATE_DEPS_DIR}/nccl")

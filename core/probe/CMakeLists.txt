@@ -7,7 +7,7 @@ gate_library(gate_probe
 
 # What runs only in the helper.
 gate_library(gate_survey
-  SOURCES child.cc link_trials.cc nvml.cc referee.cc sharing_trials.cc survey.cc worker.cc
+  SOURCES child.cc job.cc link_trials.cc nvml.cc referee.cc sharing_trials.cc survey.cc worker.cc
   DEPS gate_probe)
 
 gate_program(nccl-gate-helper DESTINATION libexec SOURCES helper_main.cc DEPS gate_survey)

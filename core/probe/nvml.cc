@@ -6,10 +6,8 @@
 
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "core/base/file.h"
 #include "core/base/text.h"
+#include "core/probe/job.h"
 
 namespace nccl_gate {
 namespace {
@@ -70,35 +68,14 @@ bool MakeRequiredCalls(Nvml& nvml) {
   return true;
 }
 
-// The job is taken to be this session: launchers keep their ranks in it.
-int CountCudaProcessesOfJob() {
-  int count = 0;
-  for (const std::string& name : ListDirectory("/proc")) {
-    pid_t pid = 0;
-    if (!absl::SimpleAtoi(name, &pid) || getsid(pid) != getsid(0) || getpgid(pid) == getpgid(0)) {
-      continue;
-    }
-    const std::string maps = ReadFile(absl::StrCat("/proc/", pid, "/maps"), 64 * kMiB).value_or("");
-    count += maps.find("/dev/nvidia") != std::string::npos ? 1 : 0;
-  }
-  return count;
-}
-
 bool UsedByAnotherJob(Nvml& nvml, nvmlDevice_t device) {
   std::vector<nvmlProcessInfo_t> users(1024);
   auto count = static_cast<unsigned>(users.size());
   if (!NVML_OK(nvmlDeviceGetComputeRunningProcesses_v3, device, &count, users.data())) return false;
-  users.resize(count);
-  std::erase_if(users, [](const nvmlProcessInfo_t& user) {
-    return user.pid != 0 && getsid(static_cast<pid_t>(user.pid)) == getsid(0);
-  });
-  if (users.empty()) return false;
-  // In a container NVML may give the host's process ids, which leaves only counting.
-  const bool ids_are_ours = std::all_of(users.begin(), users.end(), [](const auto& user) {
-    return ReadSystemFile(absl::StrCat("/proc/", user.pid, "/maps")).find("libcuda") !=
-           std::string::npos;
-  });
-  return ids_are_ours || std::ssize(users) > CountCudaProcessesOfJob();
+  std::vector<pid_t> pids(count);
+  for (unsigned i = 0; i < count; ++i) pids[i] = static_cast<pid_t>(users[i].pid);
+  // This is a fork of the helper, which the rank started.
+  return !AreAllOfJob(ParentOf(getppid()), std::move(pids));
 }
 
 bool IsFull(Nvml& nvml, nvmlDevice_t device) {

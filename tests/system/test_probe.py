@@ -57,18 +57,25 @@ class Trials(FakeCase):
             )
             self.assertEqual(plan.json()["verdict"], "healthy", faults)
 
-    def test_no_context_on_a_gpu_that_is_not_ours(self):
-        stranger = subprocess.Popen(
-            ["sleep", "60"],
-            env={
-                "LD_PRELOAD": str(harness.FAKE_DRIVER / "libcuda.so.1"),
-                "ASAN_OPTIONS": "verify_asan_link_order=0",
-            },
+    def gpu_user(self, *launcher):
+        """A process in a session of its own that has the driver loaded. Returns its id."""
+        script = f'export LD_PRELOAD="{harness.FAKE_DRIVER}/libcuda.so.1"; exec sh -c "$0"'
+        process = subprocess.Popen(
+            [*launcher, "sh", "-c", script, "echo $$; read never"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
             start_new_session=True,
         )
-        self.addCleanup(stranger.wait)
-        self.addCleanup(stranger.kill)
-        for faults, busy in (("attribute20=3", None), ("", stranger.pid)):
+        self.addCleanup(process.communicate)
+        return int(process.stdout.readline())
+
+    def test_a_sibling_rank_does_not_make_a_gpu_busy(self):
+        run = self.execute([COMMAND, "probe"], TEST_BUSY=self.gpu_user())
+        self.assertEqual(not_working(run.json()["machine"]), {})
+
+    def test_no_context_on_a_gpu_that_is_not_ours(self):
+        stranger = self.gpu_user("timeout", "600")
+        for faults, busy in (("attribute20=3", None), ("", stranger)):
             machine = self.probe(f"no-pools,{faults}", TEST_BUSY=busy)
             self.assertEqual(not_working(machine)["memory_pools"], ("broken", "refused"))
             self.assertEqual(not_working(machine)["legacy_ipc"], ("unknown", None))
