@@ -102,6 +102,23 @@ assert gate.ncclGetErrorString(7) == b"NCCL operation in progress"
         run = self.python("assert gate.ncclCommGrow(None, 2, None, 0, None, None) == 5")
         self.assertIn("has no ncclCommGrow", run.errors)
 
+    def test_its_runtime_gets_the_pool_calls_from_the_gate(self):
+        # The runtime gives up on the fake driver, but only after it has filled its table.
+        preamble = """
+def holds_the_drivers_pool_call():
+    spans = [line.split() for line in open("/proc/self/maps")]
+    last = max(i for i, span in enumerate(spans) if "libnccl.so" in span[-1])
+    start, end = int(spans[last][0].split("-")[0], 16), int(spans[last + 1][0].split("-")[1], 16)
+    function = cast(CDLL("libcuda.so.1").cuMemPoolCreate, c_void_p)
+    return bytes(function) in string_at(start, end - start)
+"""
+        start = "{}.ncclCommInitAll(byref(c_void_p()), 1, None)\n"
+        check = "assert holds_the_drivers_pool_call() == {}\n"
+        self.env["TEST_FAULTS"] = "no-pools"
+        self.python(preamble + start.format("gate") + check.format(False))
+        late = start.format("nccl") + check.format(True) + "gate.ncclGatePrepare()\n"
+        self.python(preamble + late + check.format(False))
+
     def test_no_driver(self):
         try:
             ctypes.CDLL("libcuda.so.1")
