@@ -128,7 +128,7 @@ TEST(CsvRules, ReadsWhatPeopleAndSpreadsheetsSave) {
            "all_reduce,\t1024,\t0x100000,\tring,\tsimple,\t2,\t1,\t-1",
            "\"allreduce\",\"1,024\",\"1,048,576\",\"ring\",\"simple\",2.0,1.0,−1",
            std::string(",Protocol,Algorithm,Collective,Max bytes,Min bytes,ranks,nodes,channels,") +
-           "notes\n0,simple,ring,allreduce,1048576,1024,-1,1,2,\"fast, mostly\"",
+               "notes\n0,simple,ring,allreduce,1048576,1024,-1,1,2,\"fast, mostly\"",
        }) {
     EXPECT_EQ(RulesOf(text), expected) << text;
   }
