@@ -21,8 +21,9 @@ void PlanPools(Planner& planner) {
   }
   if (!evidence) return;
   planner.plan.repairs.insert(Repair::kMemoryPools);
-  planner.plan.Add(Handling::kRepair, {Cause::kNoMemoryPools, *evidence,
-                                       "emulating memory pools for NCCL: no cost in speed"});
+  planner.plan.Add(Handling::kRepair,
+                   {Cause::kNoMemoryPools, *evidence,
+                    "emulating memory pools for NCCL: collectives are untouched"});
 }
 
 void PlanVmm(Planner& planner) {

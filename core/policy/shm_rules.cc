@@ -66,7 +66,7 @@ void PlanSharedMemory(Planner& planner) {
        shm.writable ? absl::StrCat("/dev/shm has ", FormatBytes(shm.available.value_or(0)),
                                    " free and NCCL may need ", FormatBytes(need))
                     : "/dev/shm is read-only",
-       "what does not fit will go in anonymous memory: no cost in speed"});
+       "what does not fit will go in anonymous memory: the SHM transport stays on"});
 }
 
 }  // namespace nccl_gate
