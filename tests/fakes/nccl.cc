@@ -116,8 +116,8 @@ struct ncclComm {
         mmap(nullptr, sizeof(Rendezvous), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
     close(fd);
     // As NCCL does for an interface with no device behind it.
-    const char* volatile no_path = nullptr;
-    if (open(no_path, O_RDONLY) >= 0) return kInternalError;
+    int (*volatile open_unchecked)(const char*, int, ...) = open;
+    if (open_unchecked(nullptr, O_RDONLY) >= 0) return kInternalError;
 
     char* path = rendezvous->segment_path;
     if (rank == 0) {
