@@ -17,6 +17,12 @@ if [[ $1 != --in-root ]]; then
     echo "These files name a directory of the build machine" >&2
     exit 1
   fi
+  # qemu's larger pages crash glibc's own loader, so this is as much as can be shown without them.
+  if [[ $1 == aarch64 ]] && "${compiler%gcc}readelf" -lW "$root"/gate/{bin/*,libexec/*,lib/*.so} |
+    grep LOAD | grep -v ' 0x10000$'; then
+    echo "These segments are not aligned for 64 KiB pages" >&2
+    exit 1
+  fi
   "$compiler" "$source/scripts/release-load.c" -ldl -o "$root/load"
   # The wrapper depends on a library of this name, and on nothing in it.
   "$compiler" -shared -x c /dev/null -o "$root/lib64/libnccl.so.2"

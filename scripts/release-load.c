@@ -2,7 +2,6 @@
 #include <dlfcn.h>
 #include <gnu/libc-version.h>
 #include <stdio.h>
-#include <unistd.h>
 
 int main(int argc, char** argv) {
   for (int i = 1; i < argc; ++i) {
@@ -11,7 +10,6 @@ int main(int argc, char** argv) {
       return 1;
     }
   }
-  printf("%d libraries load with glibc %s and pages of %ld bytes\n", argc - 1,
-         gnu_get_libc_version(), sysconf(_SC_PAGESIZE));
+  printf("%d libraries load with glibc %s\n", argc - 1, gnu_get_libc_version());
   return 0;
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: release-sandbox.sh ARCHITECTURE COMMAND...
 # Runs the command as root of its own user and mount namespaces. For aarch64, programs of that
-# architecture and their children run there under qemu, with 64 KiB pages.
+# architecture and their children run there under qemu.
 set -euo pipefail
 
 if [[ $1 != --inside ]]; then
@@ -14,6 +14,5 @@ if [[ $2 == aarch64 ]]; then
   mask='\xff\xff\xff\xff\xff\xff\xff\x00\xff\xff\xff\xff\xff\xff\xff\xff\xfe\xff\xff\xff'
   printf '%s' ":aarch64:M::$elf_header:$mask:$(command -v qemu-aarch64-static):F" \
     >/proc/sys/fs/binfmt_misc/register
-  export QEMU_PAGESIZE=65536
 fi
 exec "${@:3}"
