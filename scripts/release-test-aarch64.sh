@@ -19,6 +19,12 @@ cmake -S . -B "$build/cmake" -DNCCL_GATE_TESTS=ON \
 cmake --build "$build/cmake" --target product tests/all
 
 export QEMU_LD_PREFIX=$toolchain/aarch64-conda-linux-gnu/sysroot
+# Unlike the product, the tests use the compiler's shared runtime.
+for library in libstdc++.so.6 libgcc_s.so.1; do
+  [[ -e $QEMU_LD_PREFIX/lib64/$library ]] ||
+    cp -L "$("$toolchain/bin/aarch64-conda-linux-gnu-g++" -print-file-name=$library)" \
+      "$QEMU_LD_PREFIX/lib64"
+done
 status=0
 for program in "$build"/cmake/tests/bin/*_test; do
   echo "${program##*/}"
