@@ -28,6 +28,8 @@ done
 status=0
 for program in "$build"/cmake/tests/bin/*_test; do
   echo "${program##*/}"
-  scripts/release-sandbox.sh aarch64 timeout 900 "$program" --gtest_brief=1 || status=1
+  # As an ordinary user: the sandbox's root has no other users to become.
+  scripts/release-sandbox.sh aarch64 unshare --map-user=1000 \
+    timeout 900 "$program" --gtest_brief=1 || status=1
 done
 exit $status
