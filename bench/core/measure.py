@@ -142,38 +142,21 @@ def summarise(times: list[float]) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=SOURCE / "build")
-    parser.add_argument("--nccl", type=Path, required=True, help="libnccl.so.2, 2.30.3 to 2.31")
-    parser.add_argument("--output", type=Path, default=SOURCE / "bench/results/core.json")
-    parser.add_argument("--copies", type=int, default=4, help="processes for each arm")
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument(
-        "--only", nargs="+", choices=["init", *COMPARISONS], default=["init", *COMPARISONS]
-    )
+    parser.add_argument("build", type=Path, help="a build tree with tests")
+    parser.add_argument("nccl", type=Path, help="libnccl.so.2, 2.30.3 to 2.31")
+    parser.add_argument("part", choices=["init", *COMPARISONS])
     options = parser.parse_args()
 
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    results: dict[str, Any] = {
-        "gpu": subprocess.check_output(query, text=True).splitlines()[0],
-        "copies": options.copies,
-        "rounds": options.rounds,
-    }
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options.build.resolve(), options.nccl.resolve(), Path(scratch))
-        for name in options.only:
-            if name == "init":
-                results[name] = {
-                    faults or "healthy": bench.init_cost(faults, 3) for faults in ("", "no-pools")
-                }
-            elif name == "switches":
-                # A large difference, and a slow arm.
-                results[name] = bench.compare(COMPARISONS[name], SIZES, 1, options.rounds)
-            else:
-                sizes = [CAPTURE, *SIZES] if name == "pools" else SIZES
-                results[name] = bench.compare(
-                    COMPARISONS[name], sizes, options.copies, options.rounds
-                )
-            options.output.write_text(json.dumps(results) + "\n")
+        if options.part == "init":
+            figures = {name or "healthy": bench.init_cost(name, 3) for name in ("", "no-pools")}
+        else:
+            sizes = [CAPTURE, *SIZES] if options.part == "pools" else SIZES
+            # The switches make a large difference, and a slow arm.
+            copies = 1 if options.part == "switches" else 4
+            figures = bench.compare(COMPARISONS[options.part], sizes, copies, rounds=15)
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -128,28 +128,22 @@ def run_rounds(running: dict[str, Contender], rounds: int) -> dict[str, dict[str
             for name in order.sample(list(running), len(running)):
                 samples[name][case].append(running[name].measure(case))
 
-    results: dict[str, dict[str, object]] = {}
-    titles = (f"{case.bytes // KIB} KiB{' idle' if case.pause_ms else ''}" for case in CASES)
-    print(f"{'median µs (busy CPUs)':24}" + "".join(f"{title:>15}" for title in titles))
-    for name, by_case in samples.items():
-        times = [[round(time, 1) for time, _ in runs] for runs in by_case.values()]
-        cpus = [round(statistics.median(c for _, c in runs), 1) for runs in by_case.values()]
-        cells = (f"{statistics.median(t):8.1f} ({c:4.1f})" for t, c in zip(times, cpus))
-        print(f"{name:24}" + "".join(cells))
-        results[name] = {
-            "microseconds": times,
-            "busy_cpus": cpus,
+    return {
+        name: {
+            "microseconds": [[round(time, 1) for time, _ in runs] for runs in by_case.values()],
+            "busy_cpus": [
+                round(statistics.median(cpus for _, cpus in runs), 1) for runs in by_case.values()
+            ],
             "ring_kib_per_connection": running[name].ring_kib_per_connection(),
         }
-    return results
+        for name, by_case in samples.items()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build tree with tests")
     parser.add_argument("nccl", help="libnccl.so.2, 2.30.3 or later")
-    parser.add_argument("output", type=Path, help="JSON file for the samples")
-    parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     build = arguments.build.resolve()
 
@@ -161,25 +155,12 @@ def main() -> None:
             for name, (variables, via) in contenders(build).items()
         }
         try:
-            results = run_rounds(running, arguments.rounds)
-            version = re.findall(r"NCCL version (\S+)", running["socket"].log.read_text())
+            results = run_rounds(running, rounds=5)
         finally:
             for contender in running.values():
                 contender.process.kill()
                 contender.process.wait()
-
-    gpu = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"])
-    document = {
-        "schema": 1,
-        "gpu": gpu.decode().splitlines()[0],
-        "cpu": re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1],
-        "cpus": len(os.sched_getaffinity(0)),
-        "kernel": os.uname().release,
-        "nccl": version[:1],
-        "cases": [case._asdict() for case in CASES],
-        "contenders": results,
-    }
-    arguments.output.write_text(json.dumps(document) + "\n")
+    print(json.dumps({"cases": [case._asdict() for case in CASES], "contenders": results}))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
-# usage: one_gpu_link.sh BUILD_DIR NCCL shm|socket OUTPUT_DIR [ROUNDS]
+# usage: one_gpu_link.sh BUILD_DIR NCCL shm|socket
 # Tunes all-reduce for two ranks of one GPU over that link, and then times the profile against
-# NCCL's default in a fresh process. Needs NCCL 2.30.3 or later.
+# NCCL's default in a fresh process. Prints JSON. Needs NCCL 2.30.3 or later.
 set -euo pipefail
-build=$1 nccl=$2 link=$3 output=$4 rounds=${5:-21}
+build=$1 nccl=$2 link=$3
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-mkdir -p "$output"
 
 # Between ranks of one GPU, NCCL gives up P2P only without cuMem and legacy IPC.
 "$(dirname "$0")/../../tests/fault_layer/install.sh" "$build" "$scratch"
@@ -19,12 +18,10 @@ case $link in
   *) echo "the link is shm or socket" >&2 && exit 2 ;;
 esac
 
-"$build/bin/nccl-gate" tune --devices 0,0 --collectives allreduce -o "$output/$link-profile.json"
+"$build/bin/nccl-gate" tune --devices 0,0 --collectives allreduce -o "$scratch/profile.json" >&2
 NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT NCCL_DEBUG_FILE=$scratch/log \
-  "$build/bench/bin/profile_bench" "$nccl" "$output/$link-profile.json" allreduce 64M "$rounds" 0 0 |
-  tee "$output/$link.json"
-echo "$(grep -c " via $via" "$scratch/log") connections via $via"
-if grep " via " "$scratch/log" | grep -v " via $via"; then
+  "$build/bench/bin/profile_bench" "$nccl" "$scratch/profile.json" allreduce 64M 11 0 0
+if ! grep -q " via $via" "$scratch/log" || grep " via " "$scratch/log" | grep -v " via $via" >&2; then
   echo "NCCL used another link" >&2
   exit 1
 fi

@@ -17,7 +17,9 @@ using namespace nccl_gate::test;
 template <typename Function>
 Function* Real(const char* symbol) {
   static void* const driver = dlopen("libcuda-real.so", RTLD_NOW | RTLD_NOLOAD);
-  return reinterpret_cast<Function*>(dlsym(driver, symbol));
+  // The C library's own, because a library that hooks dlsym would not see a driver look inside.
+  static const auto find = reinterpret_cast<decltype(&dlsym)>(dlsym(driver, "dlsym"));
+  return reinterpret_cast<Function*>(find(driver, symbol));
 }
 
 void Substitute(std::string_view name, void*& function, int version);

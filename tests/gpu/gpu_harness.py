@@ -34,16 +34,7 @@ def fetch(package, version, wanted):
     with _fetching:
         if not directory.exists():
             staging = directory.with_name(directory.name + ".partial")
-            download = [
-                sys.executable,
-                "-m",
-                "pip",
-                "download",
-                "-q",
-                "--no-deps",
-                "--retries",
-                "0",
-            ]
+            download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--retries=0"]
             if subprocess.run([*download, "-d", staging, f"{package}=={version}"]).returncode != 0:
                 raise unittest.SkipTest(f"cannot fetch {package} {version}")
             for wheel in staging.glob("*.whl"):
@@ -70,10 +61,15 @@ class GpuCase(harness.Case):
         subprocess.run(
             [harness.SOURCE / "tests/fault_layer/install.sh", harness.BUILD, layer], check=True
         )
-        self.env.update(
-            LD_LIBRARY_PATH=":".join(filter(None, [str(layer), self.env.get("LD_LIBRARY_PATH")])),
-            NCCL_DEBUG="WARN",
-        )
+        search = [str(layer), str(harness.BUILD / "lib"), self.env.get("LD_LIBRARY_PATH")]
+        self.env.update(LD_LIBRARY_PATH=":".join(filter(None, search)), NCCL_DEBUG="WARN")
+
+    def log_to(self, name, **more):
+        """Variables for a log that ranks do not mix up, and that is whole even after a kill."""
+        return {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_FILE": self.directory / name, **more}
+
+    def logged(self, pattern):
+        return "".join(path.read_text(errors="replace") for path in self.directory.glob(pattern))
 
     def stock(self, version, *words, shm=None, **changes):
         command = [harness.RANKS, nccl(version), *words]

@@ -1,5 +1,7 @@
 """Each case first shows stock NCCL failing, then the gate giving the right sums."""
 
+import time
+
 import gpu_harness
 from gpu_harness import ONE_GPU, GpuCase, harness, nccl
 
@@ -66,32 +68,41 @@ class Pools(GpuCase):
 
 
 class Vmm(GpuCase):
-    def check(self, version, faults, *words, **settings):
-        self.env.update(TEST_FAULTS=faults, **settings)
-        stock = self.stock(version, *words, "eager", limit=15)
-        self.assertNotEqual(stock.status, 0, stock)
+    def check_gated(self, version, *words):
         self.gated(version, *words, "eager")
         self.assertEqual(self.report()["settings"], {"NCCL_CUMEM_ENABLE": "0"})
-        return stock
+
+    def check(self, version, faults, error, *words, **settings):
+        self.env.update(TEST_FAULTS=faults, **settings)
+        self.assert_fails(self.stock(version, *words, "eager"), error)
+        self.check_gated(version, *words)
+
+    def check_hang(self, version):
+        self.env.update(TEST_FAULTS="no-export", **ONE_GPU)
+        stock = self.start([harness.RANKS, nccl(version), "eager"], **self.log_to("log.%p"))
+        while "Cuda failure 801" not in self.logged("log.*"):
+            self.assertLess(time.monotonic() - stock.started, 40, self.logged("log.*")[-3000:])
+            time.sleep(0.1)
+        self.assertNotEqual(self.finish(stock, limit=5).status, 0)
+        self.check_gated(version)
 
     def test_attribute_lies_2_26_2(self):
-        self.assert_fails(self.check("2.26.2", "lying-vmm", "hosts"), "alloc.h")
+        self.check("2.26.2", "lying-vmm", "alloc.h", "hosts")
 
     def test_attribute_lies_2_30_7(self):
-        self.assert_fails(self.check("2.30.7", "lying-vmm", **ONE_GPU), "alloc.h")
+        self.check("2.30.7", "lying-vmm", "alloc.h", **ONE_GPU)
 
     def test_attribute_lies_2_32_3(self):
-        self.assert_fails(self.check("2.32.3", "lying-vmm", **ONE_GPU), "alloc.h")
+        self.check("2.32.3", "lying-vmm", "alloc.h", **ONE_GPU)
 
     def test_forced_on(self):
-        stock = self.check("2.30.7", "no-vmm", NCCL_CUMEM_ENABLE=1, **ONE_GPU)
-        self.assert_fails(stock, NOT_SUPPORTED)
+        self.check("2.30.7", "no-vmm", NOT_SUPPORTED, NCCL_CUMEM_ENABLE=1, **ONE_GPU)
 
     def test_export_refused_2_30_7(self):
-        self.check("2.30.7", "no-export", **ONE_GPU)
+        self.check_hang("2.30.7")
 
     def test_export_refused_2_32_3(self):
-        self.check("2.32.3", "no-export", **ONE_GPU)
+        self.check_hang("2.32.3")
 
     def test_absent_is_left_to_nccl(self):
         run = self.gated("2.30.7", "eager", TEST_FAULTS="no-vmm", **ONE_GPU)

@@ -8,7 +8,8 @@ MIB = 1 << 20
 
 class Soak(GpuCase):
     def repaired(self, *words):
-        self.env.update(TEST_FAULTS="no-pools,lying-vmm,no-ipc", **ONE_GPU)
+        # Few channels make each init short.
+        self.env.update(TEST_FAULTS="no-pools,lying-vmm,no-ipc", NCCL_MAX_NCHANNELS=2, **ONE_GPU)
         run = self.gated("2.30.7", *words, shm="size=64m", limit=400)
         self.assertEqual(self.report()["repairs"], ["memory-pools", "shared-memory"])
         self.assertIn("left in /dev/shm: []", run.output)

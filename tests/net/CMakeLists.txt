@@ -20,10 +20,9 @@ gate_library(net_gpu_rank SOURCES gpu_rank.cc DEPS gate_nccl)
 add_executable(net_collectives collectives.cc)
 target_link_libraries(net_collectives PRIVATE net_gpu_rank)
 
-foreach(suite gpu handshake namespace startup transfer)
+foreach(suite handshake namespace startup transfer)
   add_test(NAME net_${suite}
            COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/${suite}_test.py")
   set_tests_properties(net_${suite} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                        ENVIRONMENT "NCCL_GATE_TEST_BUILD=${PROJECT_BINARY_DIR}")
 endforeach()
-set_tests_properties(net_gpu PROPERTIES LABELS gpu)

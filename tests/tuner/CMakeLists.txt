@@ -33,9 +33,3 @@ add_dependencies(tune_command_test product host_memory_driver host_memory_nccl n
 
 gate_fuzzer(csv_rules_fuzzer SOURCES csv_rules_fuzzer.cc DEPS gate_tuner CORPUS samples)
 gate_fuzzer(profile_fuzzer SOURCES profile_fuzzer.cc DEPS gate_tuner_profile CORPUS samples)
-
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
-add_test(NAME tuner_gpu_test
-         COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/tuner_gpu_test.py")
-set_tests_properties(tuner_gpu_test PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 900
-                     ENVIRONMENT "NCCL_GATE_TEST_BUILD=${PROJECT_BINARY_DIR}")

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# usage: [BUILD=DIR] [RESULTS=DIR] [NCCL=LIBNCCL] run.sh [PART...]
+# Measures each part into RESULTS/PART.json; the part `page` then writes docs/benchmarks.md.
+# Needs a build with the tests. The GPU parts need NCCL 2.30.3 to 2.31, and `page` matplotlib.
+set -euo pipefail
+bench=$(dirname "$(realpath "$0")")
+build=$(realpath "${BUILD:-$bench/../build}")
+results=${RESULTS:-$bench/results}
+(($#)) || set -- init pools shm switches tuner-shm tuner-socket net decision explain page
+
+cpus() { echo "$(nproc) cores of $(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo)"; }
+
+gpu() {
+  local name driver
+  IFS=, read -r name driver < <(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader)
+  echo "$name, driver$driver, $(grep -aoP -m1 'NCCL version \d+\.\d+\.\d+' "$NCCL" |
+    sed 's/ version//;q'), $(cpus)"
+}
+
+measure() {
+  case $1 in
+    init | pools | shm | switches) python3 "$bench/core/measure.py" "$build" "$NCCL" "$1" ;;
+    tuner-shm | tuner-socket) "$bench/tuner/one_gpu_link.sh" "$build" "$NCCL" "${1#tuner-}" ;;
+    net) python3 "$bench/net/compare.py" "$build" "$NCCL" ;;
+    decision) python3 "$bench/tuner/decision.py" "$build" ;;
+    explain) python3 "$bench/explain/speed.py" "$build" ;;
+  esac
+}
+
+for part in "$@"; do
+  case $part in
+    page)
+      python3 -B "$bench/page/write.py" "$results"
+      continue
+      ;;
+    decision | explain) hardware=$(cpus) ;;
+    init | pools | shm | switches | tuner-shm | tuner-socket | net)
+      : "${NCCL:?the part $part needs the path of a libnccl.so.2}"
+      hardware=$(gpu)
+      ;;
+    *) echo "run.sh has no part named $part" >&2 && exit 2 ;;
+  esac
+  figures=$(measure "$part")
+  mkdir -p "$results"
+  printf '{"hardware": "%s", "figures": %s}\n' "$hardware" "$figures" >"$results/$part.json"
+done

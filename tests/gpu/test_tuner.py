@@ -1,0 +1,102 @@
+"""Real NCCLs load the tuner and follow a profile, as their own tuning log shows."""
+
+import json
+import re
+
+import gpu_harness
+from gpu_harness import GpuCase, harness, nccl
+
+# The sizes of the `eager` scenario, and for two of them a choice that NCCL would not make.
+SMALL, UNRULED, LARGE = 4, 64 << 10, 4 << 20
+WANTED = {SMALL: ("tree", "simple"), LARGE: ("ring", "ll")}
+DECISION = re.compile(
+    r"(\d+) Bytes -> Algo (\w+) proto (\w+)(?: channel\{Lo\.\.Hi\}=\{(\d+)\.\.(\d+)\})?"
+)
+
+
+def profile_for(version):
+    rules = [
+        {"collective": "allreduce", "min_bytes": size, "max_bytes": size, "channels": 1}
+        | {"algorithm": algorithm, "protocol": protocol}
+        for size, (algorithm, protocol) in WANTED.items()
+    ]
+    measured_under = dict(nccl=version, ranks=2, nodes=2, gpus="any", plan="", links="")
+    return json.dumps({"schema": 1, "measured_under": measured_under, "rules": rules})
+
+
+def decisions(log):
+    """Size to algorithm, protocol and channel count. Older NCCLs print numbers, and no channels."""
+    return {
+        int(size): (
+            {"0": "tree", "1": "ring"}.get(algorithm, algorithm.lower()),
+            {"0": "ll", "1": "ll128", "2": "simple"}.get(protocol, protocol.lower()),
+            int(high) - int(low) + 1 if high else None,
+        )
+        for size, algorithm, protocol, low, high in DECISION.findall(log)
+    }
+
+
+class Profile(GpuCase):
+    def log_of(self, version, name, **changes):
+        logging = self.log_to(f"{name}.%p", NCCL_DEBUG_SUBSYS="INIT,ENV,TUNING")
+        run = self.assert_passes(self.stock(version, "hosts", "eager", **logging, **changes))
+        return self.logged(f"{name}.*") + run.text
+
+    def check(self, version, logs_the_tuners_choice=True):
+        profile = self.directory / "profile.json"
+        profile.write_text(profile_for(version))
+        self.env.update(NCCL_GATE_PROFILE=profile)
+        stock = decisions(self.log_of(version, "stock"))
+        undeclared = self.log_of(
+            version, "undeclared", NCCL_TUNER_PLUGIN=harness.BUILD / "lib/libnccl-tuner-gate.so"
+        )
+        declared = self.log_of(
+            version, "declared", NCCL_TUNER_PLUGIN="gate", NCCL_GATE_PROFILE_ALL_HOSTS=1
+        )
+        tuned = decisions(declared)
+        loaded = re.search(r"TUNER/Plugin: Using (tuner plugin )?nccl-gate.*", declared)
+        print(f"{version}: {loaded and loaded[0]}\n  stock {stock}\n  tuned {tuned}")
+
+        self.assertIsNotNone(loaded, re.findall(".*TUNER.*", declared))
+        self.assertEqual(set(stock), {SMALL, UNRULED, LARGE})
+        self.assertEqual(decisions(undeclared), stock)
+        self.assertRegex(undeclared[-2000:], "nccl-gate: ignoring the tuning profile")
+        self.assertRegex(declared[-2000:], "nccl-gate: following the tuning profile")
+        self.assertEqual(tuned[UNRULED], stock[UNRULED])
+        for size, wanted in WANTED.items():
+            self.assertNotEqual(stock[size][:2], wanted)
+            if logs_the_tuners_choice:
+                self.assertEqual(tuned[size][:2], wanted)
+                self.assertIn(tuned[size][2], (1, None))
+            else:
+                self.assertNotIn(size, tuned)
+
+    def test_2_21_5(self):
+        self.check("2.21.5", logs_the_tuners_choice=False)
+
+    def test_2_23_4(self):
+        self.check("2.23.4")
+
+    def test_2_26_2(self):
+        self.check("2.26.2")
+
+    def test_2_28_9(self):
+        self.check("2.28.9")
+
+    def test_2_32_3(self):
+        self.check("2.32.3")
+
+
+class Tune(GpuCase):
+    def test_every_choice_gives_right_results(self):
+        profile = self.directory / "profile.json"
+        command = [harness.COMMAND, "tune", "--devices=0,0", "--runs=2", "-o", profile]
+        command += ["--min-size=512K", "--max-size=1M"]
+        command += ["--collectives=allreduce,allgather,reducescatter,broadcast,reduce"]
+        run = self.assert_passes(self.execute(command, NCCL_GATE_LIBRARY=nccl("2.32.3")))
+        self.assertNotIn("failed", run.errors)
+        self.assertEqual(json.loads(profile.read_text())["measured_under"]["ranks"], 2)
+
+
+if __name__ == "__main__":
+    gpu_harness.main(workers=3)
