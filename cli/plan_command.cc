@@ -92,7 +92,8 @@ void AddProbeCommand(CLI::App& app, int& exit_status) {
 void AddPlanCommand(CLI::App& app, int& exit_status) {
   CLI::App* command = app.add_subcommand("plan", "Print what the gate would change, and why");
   const CLI::Option* facts =
-      command->add_option("--facts", "Plan for the machine in this output of `probe` (-: stdin)")
+      command
+          ->add_option("--facts", "Plan for the machine in these Facts or this report (-: stdin)")
           ->type_name("FILE");
   const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
   command->callback([=, &exit_status] {

@@ -5,6 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
+#include "core/base/variables.h"
+#include "plugin/tuner/setup.h"
 
 namespace nccl_gate::tune {
 namespace {
@@ -54,6 +56,13 @@ std::string FormatTable(const SweepResult& result) {
     absl::StrAppendFormat(&table, "%85s %8.2f\n", "geometric mean", std::exp(log_sum / count));
   }
   return table;
+}
+
+std::string VariablesFor(const tuner::Circumstances& circumstances, std::string_view path) {
+  // NCCL counts ranks that only the network joins as separate nodes, even on one host.
+  return absl::StrCat(
+      kProfileVariable, "=", path,
+      circumstances.nodes > 1 ? absl::StrCat(" ", tuner::kAllHostsVariable, "=1") : "");
 }
 
 std::string FormatProfile(const tuner::Profile& profile) {

@@ -12,6 +12,9 @@ std::string Headline(const tuner::Circumstances& circumstances);
 // A line for each point, and the geometric mean of each collective's speedups.
 std::string FormatTable(const SweepResult& result);
 
+// The variables with which a job follows the profile at `path`.
+std::string VariablesFor(const tuner::Circumstances& circumstances, std::string_view path);
+
 // What a profile is tied to, and a line for each rule.
 std::string FormatProfile(const tuner::Profile& profile);
 

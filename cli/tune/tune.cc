@@ -89,7 +89,8 @@ int Publish(const SweepResult& result, const std::string& output, const std::str
            rules.empty()
                ? absl::StrCat("Nothing beats NCCL's choices here, so ", output, " has no rules.\n")
                : absl::StrCat("Wrote ", rules.size(), rules.size() == 1 ? " rule" : " rules",
-                              ". To use the profile, set NCCL_GATE_PROFILE=", output, "\n"));
+                              ". To use the profile, set ",
+                              VariablesFor(result.circumstances, output), "\n"));
   if (!wrote_chart.ok()) return cli::FailInput(wrote_chart);
   WriteAll(STDOUT_FILENO, absl::StrCat("The chart is ", chart, "\n"));
   return cli::kExitOk;

@@ -178,12 +178,14 @@ void Read(const Json& json, T& value, const std::string& where) {
 Facts Parse(std::string_view text) {
   Require(text.size() <= kFactsSizeLimit, "the document",
           "at most " + FormatBytes(kFactsSizeLimit));
-  const Json json = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
+  const Json document = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
     if (depth > kNestingLimit) throw std::invalid_argument("the document is nested too deeply");
     return true;
   });
+  // A report, and the output of `doctor`, hold them as a member.
+  const Json& json = document.contains("facts") ? document["facts"] : document;
   Require(json.is_object() && json.contains("machine"), "the document",
-          "the output of `nccl-gate probe`, an object with \"machine\"");
+          "a report, or the output of `nccl-gate probe` or `doctor --json`");
   Require(json.value("schema", Json()) == kSchema, "schema",
           "the number 1; a higher one needs a newer nccl-gate");
   Facts facts;

@@ -26,6 +26,7 @@ class Soak(GpuCase):
         self.assertEqual(last[2], first[2])
 
     def test_200_communicator_cycles(self):
+        """Takes minutes: destroying a communicator waits out a 0.5 s poll in NCCL."""
         self.assert_flat(self.repaired("threads", "soak-communicators"))
 
     def test_5000_graph_cycles(self):

@@ -177,6 +177,7 @@ void PrintUsage(const Stage& stage) {
     std::printf("usage %zu %ld %zu\n", total - free,
                 std::stol(pages.substr(pages.find(' '))) * sysconf(_SC_PAGESIZE),
                 ListDirectory("/proc/self/fd").size());
+    std::fflush(stdout);
   }
   stage.meeting.AwaitAll();
 }

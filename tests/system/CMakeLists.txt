@@ -1,4 +1,4 @@
-foreach(name command every_fault installed probe wrapper)
+foreach(name command compatibility every_fault installed probe wrapper)
   gate_script_test(system.${name} test_${name}.py)
 endforeach()
 

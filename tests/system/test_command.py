@@ -41,6 +41,7 @@ class Plan(FakeCase):
         for text, words in {
             "": "not JSON",
             "[]": "the output of `nccl-gate probe`",
+            '{"schema": 1, "facts": 7}': "the output of `nccl-gate probe`",
             '{"schema": 2, "machine": {}}': "needs a newer nccl-gate",
             '{"schema": 1, "machine": {"gpus": [{"vmm": {"state": 1}}]}}': "gpus[0].vmm.state",
             '{"schema": 1, "machine": {"links": [{"second": 1}]}}': "machine.links",

@@ -162,6 +162,12 @@ TEST_F(SweepTest, StopsWhenThePlanChanges) {
                               }).status()));
 }
 
+TEST(TuneAdvice, DeclaresTheProfileForAllHostsWhenNcclCountsSeveralNodes) {
+  EXPECT_EQ(VariablesFor({.nodes = 1}, "p.json"), "NCCL_GATE_PROFILE=p.json");
+  EXPECT_EQ(VariablesFor({.nodes = 2}, "p.json"),
+            "NCCL_GATE_PROFILE=p.json NCCL_GATE_PROFILE_ALL_HOSTS=1");
+}
+
 TEST_F(SweepTest, ShowsTheResultAsATableAndAChart) {
   noise_ = 0;
   const SweepResult result = Run(MidSizeGain).value();
