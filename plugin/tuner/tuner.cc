@@ -17,6 +17,7 @@ const Choice* FindChoice(const Tuner& tuner, const abi::Call& call, Usable usabl
     return strategy.kind == Strategy::kFixed && usable(strategy.choice) ? &strategy.choice
                                                                         : nullptr;
   }
+  if (tuner.rules.rule_count() == 0) return nullptr;
   for (const RuleIndex::Candidate& rule :
        tuner.rules.Find(static_cast<Collective>(call.function), call.bytes)) {
     if ((rule.pipelined_ops == kAny || rule.pipelined_ops == call.pipelined_ops) &&
