@@ -1,0 +1,167 @@
+"""The plot and the tables of each part's figures."""
+
+from statistics import median
+from typing import Any
+
+from drawing import Curve, Plots, microseconds, size_name, table
+
+CAPTURE = 0
+ARMS = {
+    "pools": {
+        "stock": "Stock NCCL, healthy",
+        "gate": "The gate, healthy",
+        "repaired": "The gate, no pools",
+    },
+    "shm": {"stock": "Stock NCCL, large /dev/shm", "repaired": "The gate, 64 MiB"},
+    "switches": {"stock": "Switches set by hand", "repaired": "The gate"},
+}
+DECISIONS = {
+    "Empty": "The call and the loop alone",
+    "Decision/no_rules": "No rules",
+    "Decision/no_rules_again": "Control",
+    "Decision/avoid_nvls": "Avoiding NVLS",
+    "Decision/1000_spread_rules": "1,000 rules, up to 1 GiB",
+    "Decision/1000_dense_rules": "1,000 rules, 4 KiB apart",
+    "Decision/1000_rules_avoid_nvls_fp8_guard": "1,000 rules, fp8 guard, no NVLS",
+}
+TRANSPORTS = {
+    "socket": "NCCL Socket, defaults",
+    "socket again": "Control",
+    "best": "NCCL Socket, best",
+    "gate": "Plugin, shared memory",
+    "gate, 4 threads": "the same, 4 threads",
+    "gate, no threads": "the same, no threads",
+    "gate tcp": "Plugin, TCP",
+    "gate tcp, 4 threads": "the same, 4 threads",
+    "gate tcp, no threads": "the same, no threads",
+    "shm": "NCCL SHM, the limit",
+}
+
+
+def init(part: str, figures: Any, plots: Plots) -> list[str]:
+    runs = {
+        f"{machine.replace('-', ' ').capitalize()}, {cache}": run
+        for machine, by_cache in figures.items()
+        for cache, run in by_cache.items()
+    }
+    first = {name: run["load_ms"] + run["first_ms"] for name, run in runs.items()}
+    header = ["", "First init, ms", "Later ones, ms", "Resident, MiB", "NCCL's own init, ms"]
+    rows = [
+        [name, f"{first[name]:.1f}", f"{run['later_ms']:.1f}"]
+        + [f"{run['resident_kib'] / 1024:.1f}", f"{run['nccl_ms']:.0f}"]
+        for name, run in runs.items()
+    ]
+    return [plots.bars(part, "Milliseconds added to the first init", first), table(header, rows)]
+
+
+def comparison(part: str, figures: Any, plots: Plots) -> list[str]:
+    names = {"stock": "", "control": "Control"} | ARMS[part]
+    times = {arm: {int(size): time[1] for size, time in figures[arm].items()} for arm in names}
+    stock = times.pop("stock")
+    speeds = {
+        names[arm]: {size: stock[size] / time for size, time in curve.items()}
+        for arm, curve in times.items()
+    }
+    spread = [
+        f"{stock[int(size)] / slow:.3f}–{stock[int(size)] / fast:.3f}"
+        for size, (fast, _, slow) in figures["control"].items()
+    ]
+    rows = [[name, *(f"{speed:.3f}" for speed in curve.values())] for name, curve in speeds.items()]
+    rows.insert(1, ["Control, quartiles", *spread])
+    rows.insert(0, [f"{names['stock']}, µs", *map(microseconds, stock.values())])
+    header = ["", *("Capture" if size == CAPTURE else size_name(size) for size in stock)]
+    for curve in speeds.values():
+        curve.pop(CAPTURE, None)
+    return [plots.ratios(part, "Relative speed", speeds), table(header, rows)]
+
+
+def tuner(part: str, figures: Any, plots: Plots) -> list[str]:
+    sizes = figures["sizes"]
+    curves = {
+        name: {row["bytes"]: row[key] for row in sizes}
+        for name, key in (("Tuned", "speedup"), ("Control", "control"))
+    }
+    ranges = [
+        f"{min(curve.values()):.3f} to {max(curve.values()):.3f}" for curve in curves.values()
+    ]
+    rows = [
+        [size_name(row["bytes"]), microseconds(row["default_us"]), row["rule"] or "none"]
+        + [f"{row['speedup']:.3f}", f"{row['control']:.3f}"]
+        for row in sizes
+    ]
+    return [
+        plots.ratios(part, "Speed-up over NCCL's choice", curves),
+        f"The geometric mean is **{figures['geometric_mean']:.2f}**. The speed-up goes from "
+        f"{ranges[0]}, and the control from {ranges[1]}.",
+        "<details><summary>Every size</summary>",
+        table(["Size", "Default, µs", "Rule", "Speed-up", "Control"], rows),
+        "</details>",
+    ]
+
+
+def net(part: str, figures: Any, plots: Plots) -> list[str]:
+    cases, contenders = figures["cases"], figures["contenders"]
+    times = {name: list(map(median, runs["microseconds"])) for name, runs in contenders.items()}
+    sockets = [name for name in times if name.startswith("socket") and name != "socket again"]
+    best = [min(sockets, key=lambda name: times[name][case]) for case in range(len(cases))]
+    times["best"] = [times[name][case] for case, name in enumerate(best)]
+    loaded = next(i for i, case in enumerate(cases) if case["bytes"] == 8 << 20)
+    contenders = contenders | {"best": contenders[best[loaded]]}
+
+    speedups = {
+        label: [slow / fast for slow, fast in zip(times[baseline], times[name], strict=True)]
+        for label, name, baseline in (
+            ("Control", "socket again", "socket"),
+            ("Shared memory over defaults", "gate", "socket"),
+            ("Shared memory over best", "gate", "best"),
+            ("TCP over best", "gate tcp", "best"),
+        )
+    }
+    curves: dict[str, Curve] = {
+        label: {case["bytes"]: r for case, r in zip(cases, row) if not case["pause_ms"]}
+        for label, row in speedups.items()
+    }
+    titles = [size_name(case["bytes"]) + (", idle" if case["pause_ms"] else "") for case in cases]
+    time_rows = [
+        [label, *map(microseconds, times[name]), f"{contenders[name]['busy_cpus'][loaded]:.0f}"]
+        for name, label in TRANSPORTS.items()
+    ]
+    speedup_rows = [[label, *(f"{r:.2f}" for r in row)] for label, row in speedups.items()]
+    rings = contenders["gate"]["ring_kib_per_connection"] / 1024
+    return [
+        plots.ratios(part, "Speed-up over NCCL's Socket", curves),
+        table(["Speed-up", *titles], speedup_rows),
+        table(["µs", *titles, "Busy CPUs at 8 MiB"], time_rows),
+        f"A shared-memory connection holds {rings:.2f} MiB, counted once for both ends.",
+    ]
+
+
+def decision(part: str, figures: Any, plots: Plots) -> list[str]:
+    cases = {label: figures[name] for name, label in DECISIONS.items()}
+    rows = [
+        [label, f"{case['ns']:.1f}", f"{case['allocations']:.0f}", f"{case['locks']:.0f}"]
+        for label, case in cases.items()
+    ]
+    return [
+        plots.bars(part, "Nanoseconds", {label: case["ns"] for label, case in cases.items()}),
+        table(["", "ns", "Allocations", "Locks"], rows),
+    ]
+
+
+def explain(part: str, figures: Any, plots: Plots) -> list[str]:
+    rows = [[log, f"{run['seconds']:.1f}", str(run["peak_mib"])] for log, run in figures.items()]
+    return [
+        plots.bars(part, "Seconds", {log: run["seconds"] for log, run in figures.items()}),
+        table(["Log", "Seconds", "Peak memory, MiB"], rows),
+    ]
+
+
+BY_PART = {
+    "init": init,
+    **dict.fromkeys(ARMS, comparison),
+    "tuner-shm": tuner,
+    "tuner-socket": tuner,
+    "net": net,
+    "decision": decision,
+    "explain": explain,
+}
