@@ -9,8 +9,8 @@
 #include <iostream>
 #include <thread>
 
+#include "cli/doctor/rank.h"
 #include "core/base/text.h"
-#include "tests/net/gpu_rank.h"
 
 namespace nccl_gate::test {
 namespace {
@@ -30,19 +30,19 @@ struct Shared {
   int pause_ms = 0;
 };
 
-void AllReduce(const GpuRank& gpu, size_t words, int calls) {
+void AllReduce(const Rank& gpu, size_t words, int calls) {
   for (int call = 0; call < calls; ++call) {
-    gpu.Check(gpu.api.AllReduce(Pointer(gpu.input), Pointer(gpu.output), words, nccl::kInt32,
-                                nccl::kSum, gpu.comm, gpu.stream),
+    gpu.Check(gpu.nccl.AllReduce(Pointer(gpu.input), Pointer(gpu.output), words, nccl::kInt32,
+                                 nccl::kSum, gpu.comm, gpu.stream),
               "ncclAllReduce");
   }
-  gpu.Check(gpu.cuda.cuStreamSynchronize(gpu.stream), "cuStreamSynchronize");
+  gpu.Check(gpu.driver.cuStreamSynchronize(gpu.stream), "cuStreamSynchronize");
 }
 
-void Measure(const GpuRank& gpu, int rank, uint32_t value, Shared& shared) {
+void Measure(const Rank& gpu, int rank, uint32_t value, Shared& shared) {
   const size_t words = shared.bytes / sizeof value;
-  gpu.Check(gpu.cuda.cuMemsetD32(gpu.input, value, words), "cuMemsetD32");
-  gpu.Check(gpu.cuda.cuCtxSynchronize(), "cuCtxSynchronize");
+  gpu.Check(gpu.driver.cuMemsetD32(gpu.input, value, words), "cuMemsetD32");
+  gpu.Check(gpu.driver.cuCtxSynchronize(), "cuCtxSynchronize");
   shared.barrier.arrive_and_wait();
   AllReduce(gpu, words, 1 + shared.calls / 10);
   shared.barrier.arrive_and_wait();
@@ -64,7 +64,7 @@ void Measure(const GpuRank& gpu, int rank, uint32_t value, Shared& shared) {
   shared.barrier.arrive_and_wait();
 
   uint32_t last = 0;
-  gpu.Check(gpu.cuda.cuMemcpyDtoH(&last, gpu.output + (words - 1) * sizeof last, sizeof last),
+  gpu.Check(gpu.driver.cuMemcpyDtoH(&last, gpu.output + (words - 1) * sizeof last, sizeof last),
             "cuMemcpyDtoH");
   if (last != kRanks * value) throw std::runtime_error("wrong sum");
   if (rank != 0) return;
@@ -72,10 +72,11 @@ void Measure(const GpuRank& gpu, int rank, uint32_t value, Shared& shared) {
 }
 
 void RunRank(int rank, Shared& shared) try {
-  GpuRank gpu(shared.library, kLargest);
-  if (rank == 0) gpu.Check(gpu.api.GetUniqueId(&shared.id), "ncclGetUniqueId");
+  const nccl::Api api = ValueOrThrow(nccl::Api::Load(shared.library));
+  Rank gpu(api, 0, rank, kRanks, kLargest);
+  if (rank == 0) gpu.Check(gpu.nccl.GetUniqueId(&shared.id), "ncclGetUniqueId");
   shared.barrier.arrive_and_wait();
-  gpu.Check(gpu.api.CommInitRank(&gpu.comm, kRanks, shared.id, rank), "ncclCommInitRank");
+  gpu.Join(shared.id);
   for (uint32_t round = 1;; ++round) {
     if (rank == 0 && !(std::cin >> shared.bytes >> shared.calls >> shared.pause_ms))
       shared.calls = 0;
@@ -84,7 +85,7 @@ void RunRank(int rank, Shared& shared) try {
     if (shared.bytes < sizeof round || shared.bytes > kLargest) throw std::range_error("bad size");
     Measure(gpu, rank, round, shared);
   }
-  gpu.Check(gpu.api.CommDestroy(gpu.comm), "ncclCommDestroy");
+  gpu.Leave();
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   std::_Exit(1);  // The other rank would wait for ever.

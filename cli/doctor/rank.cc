@@ -22,8 +22,8 @@ Rank::Rank(const nccl::Api& api, int gpu, int rank, int ranks, size_t capacity)
   Check(driver.cuDevicePrimaryCtxRetain(&context, gpu), "cuDevicePrimaryCtxRetain");
   Check(driver.cuCtxSetCurrent(context), "cuCtxSetCurrent");
   Check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
-  Check(driver.cuMemAlloc(&input_, capacity), "cuMemAlloc");
-  Check(driver.cuMemAlloc(&output_, capacity), "cuMemAlloc");
+  Check(driver.cuMemAlloc(&input, capacity), "cuMemAlloc");
+  Check(driver.cuMemAlloc(&output, capacity), "cuMemAlloc");
 }
 
 void Rank::Check(nccl::Result result, const char* call) const {
@@ -49,14 +49,13 @@ void Rank::Refill(size_t bytes) {
   ++round_;
   std::vector<float> values(bytes / sizeof(float));
   for (size_t i = 0; i < values.size(); ++i) values[i] = InputAt(i, index);
-  Check(driver.cuMemcpyHtoD(input_, values.data(), bytes), "cuMemcpyHtoD");
-  Check(driver.cuMemsetD32(output_, ~0U, values.size()), "cuMemsetD32");
+  Check(driver.cuMemcpyHtoD(input, values.data(), bytes), "cuMemcpyHtoD");
+  Check(driver.cuMemsetD32(output, ~0U, values.size()), "cuMemsetD32");
   Check(driver.cuStreamSynchronize(nullptr), "cuStreamSynchronize");
 }
 
 void Rank::AllReduce(size_t bytes, size_t offset) const {
-  Check(nccl.AllReduce(reinterpret_cast<void*>(input_ + offset),
-                       reinterpret_cast<void*>(output_ + offset), bytes / sizeof(float),
+  Check(nccl.AllReduce(Pointer(input + offset), Pointer(output + offset), bytes / sizeof(float),
                        nccl::kFloat32, nccl::kSum, comm, stream),
         "ncclAllReduce");
 }
@@ -65,7 +64,7 @@ void Rank::Wait() const { Check(driver.cuStreamSynchronize(stream), "cuStreamSyn
 
 void Rank::Verify(size_t bytes) const {
   std::vector<float> sums(bytes / sizeof(float));
-  Check(driver.cuMemcpyDtoH(sums.data(), output_, bytes), "cuMemcpyDtoH");
+  Check(driver.cuMemcpyDtoH(sums.data(), output, bytes), "cuMemcpyDtoH");
   for (size_t i = 0; i < sums.size(); ++i) {
     float expected = 0;
     for (int rank = 0; rank < count; ++rank) expected += InputAt(i, rank);

@@ -35,14 +35,16 @@ class Rank {
   const int count;
   CUstream stream = nullptr;
   nccl::Comm comm = nullptr;
+  CUdeviceptr input = 0;
+  CUdeviceptr output = 0;
 
  private:
   float InputAt(size_t position, int rank) const;
 
-  CUdeviceptr input_ = 0;
-  CUdeviceptr output_ = 0;
   int round_ = 0;
 };
+
+inline void* Pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
 template <typename T>
 T ValueOrThrow(absl::StatusOr<T> result) {

@@ -16,9 +16,8 @@ foreach(program net_peer net_peer_with_real_core)
   add_dependencies(${program} nccl-net-gate scripted-core)
 endforeach()
 
-gate_library(net_gpu_rank SOURCES gpu_rank.cc DEPS gate_nccl)
 add_executable(net_collectives collectives.cc)
-target_link_libraries(net_collectives PRIVATE net_gpu_rank)
+target_link_libraries(net_collectives PRIVATE gate_rank)
 
 foreach(suite handshake namespace startup transfer)
   add_test(NAME net_${suite}

@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "cli/doctor/rank.h"
 #include "core/base/file.h"
 #include "core/base/text.h"
-#include "tests/net/gpu_rank.h"
 
 namespace nccl_gate::test {
 namespace {
@@ -25,81 +25,81 @@ constexpr size_t kLargestInGraph = 8 * kMiB;
 constexpr size_t kChunkWords = kMiB;
 constexpr size_t kAbortWords = 4 * kMiB;
 
-class Job : GpuRank {
+class Job : Rank {
  public:
-  Job(const std::string& library, const std::string& id_file, int ranks, int rank, size_t largest)
-      : GpuRank(library, largest + kKiB), ranks_(ranks), rank_(rank) {
+  Job(const nccl::Api& api, const std::string& id_file, int ranks, int rank, size_t largest)
+      : Rank(api, 0, rank, ranks, largest + kKiB) {
     nccl::UniqueId id{};
     if (rank == 0) {
-      Check(api.GetUniqueId(&id), "ncclGetUniqueId");
+      Check(nccl.GetUniqueId(&id), "ncclGetUniqueId");
       WriteFileAtomically(id_file, {id.bytes, sizeof id}, 0600).IgnoreError();
     }
     absl::StatusOr<std::string> bytes;
     while (!(bytes = ReadFile(id_file, sizeof id)).ok()) std::this_thread::sleep_for(10ms);
     std::memcpy(id.bytes, bytes->data(), bytes->size());
-    Check(api.CommInitRank(&comm, ranks, id, rank), "ncclCommInitRank");
+    Join(id);
   }
 
   void CheckOperations(size_t bytes) {
     const size_t words = bytes / sizeof(uint32_t);
-    const size_t share = (words + ranks_ - 1) / ranks_;
-    const uint32_t everyone = ranks_ * (ranks_ + 1) / 2;
-    const int previous = (rank_ + ranks_ - 1) % ranks_;
+    const size_t share = (words + count - 1) / count;
+    const uint32_t everyone = count * (count + 1) / 2;
+    const int previous = (index + count - 1) % count;
     void* in = Pointer(input);
     void* out = Pointer(output);
     const auto type = nccl::kInt32;
     Try(
         "all-reduce", words, words,
-        [&] { return api.AllReduce(in, out, words, type, nccl::kSum, comm, stream); },
+        [&] { return nccl.AllReduce(in, out, words, type, nccl::kSum, comm, stream); },
         [&](size_t i) { return Base(i) * everyone; });
     Try(
-        "all-gather", share, share * ranks_,
-        [&] { return api.AllGather(in, out, share, type, comm, stream); },
+        "all-gather", share, share * count,
+        [&] { return nccl.AllGather(in, out, share, type, comm, stream); },
         [&](size_t i) { return Base(i % share) * (i / share + 1); });
     Try(
-        "reduce-scatter", share * ranks_, share,
-        [&] { return api.ReduceScatter(in, out, share, type, nccl::kSum, comm, stream); },
-        [&](size_t i) { return Base(rank_ * share + i) * everyone; });
+        "reduce-scatter", share * count, share,
+        [&] { return nccl.ReduceScatter(in, out, share, type, nccl::kSum, comm, stream); },
+        [&](size_t i) { return Base(index * share + i) * everyone; });
     Try(
         "broadcast", words, words,
-        [&] { return api.Broadcast(in, out, words, type, ranks_ - 1, comm, stream); },
-        [&](size_t i) { return Base(i) * ranks_; });
+        [&] { return nccl.Broadcast(in, out, words, type, count - 1, comm, stream); },
+        [&](size_t i) { return Base(i) * count; });
     Try(
         "send/receive", words, words,
         [&] {
-          Check(api.GroupStart(), "ncclGroupStart");
-          Check(api.Send(in, words, type, (rank_ + 1) % ranks_, comm, stream), "ncclSend");
-          Check(api.Recv(out, words, type, previous, comm, stream), "ncclRecv");
-          return api.GroupEnd();
+          Check(nccl.GroupStart(), "ncclGroupStart");
+          Check(nccl.Send(in, words, type, (index + 1) % count, comm, stream), "ncclSend");
+          Check(nccl.Recv(out, words, type, previous, comm, stream), "ncclRecv");
+          return nccl.GroupEnd();
         },
         [&](size_t i) { return Base(i) * (previous + 1); });
     std::cout << "checked " << bytes << "\n" << std::flush;
   }
 
-  void Destroy() { Check(api.CommDestroy(comm), "ncclCommDestroy"); }
+  using Rank::Leave;
 
   void OutliveLastRank() {
     nccl::Result error = nccl::kSuccess;
     auto started = std::chrono::steady_clock::now();
     for (int round = 0; error == nccl::kSuccess; ++round) {
       started = std::chrono::steady_clock::now();
-      Check(api.AllReduce(Pointer(input), Pointer(output), kAbortWords, nccl::kInt32, nccl::kSum,
-                          comm, stream),
+      Check(nccl.AllReduce(Pointer(input), Pointer(output), kAbortWords, nccl::kInt32, nccl::kSum,
+                           comm, stream),
             "ncclAllReduce");
-      if (round == 3 && rank_ == ranks_ - 1) std::raise(SIGKILL);
-      while (error == nccl::kSuccess && cuda.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {
-        Check(api.CommGetAsyncError(comm, &error), "ncclCommGetAsyncError");
+      if (round == 3 && index == count - 1) std::raise(SIGKILL);
+      while (error == nccl::kSuccess && driver.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {
+        Check(nccl.CommGetAsyncError(comm, &error), "ncclCommGetAsyncError");
       }
     }
     std::cout << "error " << error << " after "
               << (std::chrono::steady_clock::now() - started) / 1ms << " ms\n";
-    Check(api.CommAbort(comm), "ncclCommAbort");
+    Check(nccl.CommAbort(comm), "ncclCommAbort");
     std::cout << "aborted\n";
   }
 
  private:
   // Rank R contributes Base * (R + 1). It changes for every run, so stale data cannot pass.
-  uint32_t Base(size_t index) const { return index * 2654435761U + run_ * 40503U; }
+  uint32_t Base(size_t position) const { return position * 2654435761U + run_ * 40503U; }
 
   template <typename Expected>
   void Try(const char* name, size_t input_words, size_t output_words,
@@ -108,7 +108,7 @@ class Job : GpuRank {
       ++run_;
       Fill(input_words);
       launch();
-      Check(cuda.cuStreamSynchronize(stream), name);
+      Check(driver.cuStreamSynchronize(stream), name);
       Verify(name, output_words, expected);
     };
     run([&] { Check(enqueue(), name); });
@@ -116,44 +116,42 @@ class Job : GpuRank {
 
     CUgraph graph = nullptr;
     CUgraphExec executable = nullptr;
-    Check(cuda.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), "begin capture");
+    Check(driver.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), "begin capture");
     Check(enqueue(), name);
-    Check(cuda.cuStreamEndCapture(stream, &graph), "end capture");
-    Check(cuda.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate");
+    Check(driver.cuStreamEndCapture(stream, &graph), "end capture");
+    Check(driver.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate");
     for (int replay = 0; replay < 2; ++replay) {
-      run([&] { Check(cuda.cuGraphLaunch(executable, stream), "cuGraphLaunch"); });
+      run([&] { Check(driver.cuGraphLaunch(executable, stream), "cuGraphLaunch"); });
     }
-    Check(cuda.cuGraphExecDestroy(executable), "cuGraphExecDestroy");
-    Check(cuda.cuGraphDestroy(graph), "cuGraphDestroy");
+    Check(driver.cuGraphExecDestroy(executable), "cuGraphExecDestroy");
+    Check(driver.cuGraphDestroy(graph), "cuGraphDestroy");
   }
 
   void Fill(size_t words) {
     for (size_t start = 0; start < words; start += kChunkWords) {
-      const size_t count = std::min(kChunkWords, words - start);
-      for (size_t i = 0; i < count; ++i) chunk_[i] = Base(start + i) * (rank_ + 1);
-      Check(cuda.cuMemcpyHtoD(input + start * sizeof(uint32_t), chunk_.data(),
-                              count * sizeof(uint32_t)),
+      const size_t length = std::min(kChunkWords, words - start);
+      for (size_t i = 0; i < length; ++i) chunk_[i] = Base(start + i) * (index + 1);
+      Check(driver.cuMemcpyHtoD(input + start * sizeof(uint32_t), chunk_.data(),
+                                length * sizeof(uint32_t)),
             "cuMemcpyHtoD");
     }
-    Check(cuda.cuCtxSynchronize(), "cuCtxSynchronize");
+    Check(driver.cuCtxSynchronize(), "cuCtxSynchronize");
   }
 
   template <typename Expected>
   void Verify(const char* name, size_t words, Expected expected) {
     for (size_t start = 0; start < words; start += kChunkWords) {
-      const size_t count = std::min(kChunkWords, words - start);
-      Check(cuda.cuMemcpyDtoH(chunk_.data(), output + start * sizeof(uint32_t),
-                              count * sizeof(uint32_t)),
+      const size_t length = std::min(kChunkWords, words - start);
+      Check(driver.cuMemcpyDtoH(chunk_.data(), output + start * sizeof(uint32_t),
+                                length * sizeof(uint32_t)),
             "cuMemcpyDtoH");
-      for (size_t i = 0; i < count; ++i) {
+      for (size_t i = 0; i < length; ++i) {
         if (chunk_[i] == static_cast<uint32_t>(expected(start + i))) continue;
         throw std::runtime_error(absl::StrCat(name, ": word ", start + i, " of ", words, " wrong"));
       }
     }
   }
 
-  const int ranks_;
-  const int rank_;
   uint32_t run_ = 0;
   std::vector<uint32_t> chunk_ = std::vector<uint32_t>(kChunkWords);
 };
@@ -165,10 +163,11 @@ void Run(const std::vector<std::string>& arguments) {
   for (size_t i = 4; !dies && i < arguments.size(); ++i) {
     largest = std::max(largest, sizes.emplace_back(std::stoul(arguments[i])));
   }
-  Job job(arguments[0], arguments[1], std::stoi(arguments[2]), std::stoi(arguments[3]), largest);
+  const nccl::Api api = ValueOrThrow(nccl::Api::Load(arguments[0]));
+  Job job(api, arguments[1], std::stoi(arguments[2]), std::stoi(arguments[3]), largest);
   if (dies) return job.OutliveLastRank();
   for (const size_t size : sizes) job.CheckOperations(size);
-  job.Destroy();
+  job.Leave();
 }
 
 }  // namespace
