@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/local_facts.h"
 #include "core/base/file.h"
+#include "core/base/text.h"
 #include "core/policy/policy.h"
 #include "core/probe/facts_json.h"
 #include "core/report/report.h"
@@ -36,19 +37,6 @@ int Probe() {
   return status;
 }
 
-// Windows shells save redirected output as UTF-16. Only free text in Facts is not ASCII.
-std::string WithoutUtf16(const std::string& bytes) {
-  const bool little_endian = bytes.starts_with("\xff\xfe");
-  if (!little_endian && !bytes.starts_with("\xfe\xff")) return bytes;
-  std::string text;
-  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    const char low = bytes[at + (little_endian ? 0 : 1)];
-    const char high = bytes[at + (little_endian ? 1 : 0)];
-    text += high == 0 && (low & 0x80) == 0 ? low : '?';
-  }
-  return text;
-}
-
 // Facts copied out of a bug report come in a Markdown code block.
 std::string WithoutFence(const std::string& text) {
   const size_t fence = text.find("```");
@@ -62,7 +50,7 @@ absl::StatusOr<Facts> LoadFacts(const std::string& path) {
       path == "-" ? ReadAll(STDIN_FILENO, "standard input", kFactsSizeLimit)
                   : ReadFile(path, kFactsSizeLimit);
   if (!bytes.ok()) return bytes.status();
-  absl::StatusOr<Facts> facts = FactsFromJson(WithoutFence(WithoutUtf16(*bytes)));
+  absl::StatusOr<Facts> facts = FactsFromJson(WithoutFence(DecodeSavedText(*bytes)));
   if (facts.ok()) return facts;
   return absl::InvalidArgumentError(absl::StrCat(path, ": ", facts.status().message()));
 }

@@ -2,9 +2,24 @@
 
 #include <iterator>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 
 namespace nccl_gate {
+namespace {
+
+std::string NarrowUtf16(std::string_view bytes, bool little_endian) {
+  std::string text;
+  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
+    const char low = bytes[little_endian ? i : i + 1];
+    const char high = bytes[little_endian ? i + 1 : i];
+    text.push_back(high == 0 && absl::ascii_isascii(low) ? low : '?');
+  }
+  return text;
+}
+
+}  // namespace
 
 std::string FormatBytes(uint64_t bytes) {
   static constexpr const char* kUnits[] = {"B", "KiB", "MiB", "GiB", "TiB"};
@@ -22,6 +37,15 @@ std::string FormatNcclVersion(int code) {
 
 std::string FormatCudaVersion(int code) {
   return absl::StrFormat("%d.%d", code / 1000, code % 1000 / 10);
+}
+
+std::string DecodeSavedText(std::string_view bytes) {
+  if (absl::ConsumePrefix(&bytes, "\xff\xfe")) return NarrowUtf16(bytes, true);
+  if (absl::ConsumePrefix(&bytes, "\xfe\xff")) return NarrowUtf16(bytes, false);
+  if (bytes.size() >= 2 && (bytes[0] == 0) != (bytes[1] == 0)) {
+    return NarrowUtf16(bytes, bytes[1] == 0);
+  }
+  return std::string(absl::StripPrefix(bytes, "\xef\xbb\xbf"));
 }
 
 }  // namespace nccl_gate

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace nccl_gate {
 
@@ -17,5 +18,9 @@ std::string FormatNcclVersion(int code);
 
 // 12080 is "12.8".
 std::string FormatCudaVersion(int code);
+
+// A file's text without its byte-order mark, also from the UTF-16 that Windows shells and editors
+// save. Of UTF-16 it keeps what is ASCII, and gives "?" for the rest.
+std::string DecodeSavedText(std::string_view bytes);
 
 }  // namespace nccl_gate

@@ -4,39 +4,16 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "core/base/file.h"
+#include "core/base/text.h"
 #include "core/base/unique_fd.h"
 #include "plugin/tuner/csv_rules.h"
 #include "plugin/tuner/profile_json.h"
 
 namespace nccl_gate::tuner {
-namespace {
-
-// Everything that has a meaning in these files is ASCII.
-std::string NarrowUtf16(std::string_view bytes, bool little_endian) {
-  std::string text;
-  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    const char low = bytes[little_endian ? i : i + 1];
-    const char high = bytes[little_endian ? i + 1 : i];
-    text.push_back(high == 0 && absl::ascii_isascii(low) ? low : '?');
-  }
-  return text;
-}
-
-std::string Decode(std::string_view bytes) {
-  if (absl::ConsumePrefix(&bytes, "\xff\xfe")) return NarrowUtf16(bytes, true);
-  if (absl::ConsumePrefix(&bytes, "\xfe\xff")) return NarrowUtf16(bytes, false);
-  if (bytes.size() >= 2 && (bytes[0] == 0) != (bytes[1] == 0)) {
-    return NarrowUtf16(bytes, bytes[1] == 0);
-  }
-  return std::string(absl::StripPrefix(bytes, "\xef\xbb\xbf"));
-}
-
-}  // namespace
 
 absl::StatusOr<Profile> ParseProfile(std::string_view contents) {
-  const std::string text = Decode(contents);
+  const std::string text = DecodeSavedText(contents);
   const std::string_view start = absl::StripLeadingAsciiWhitespace(text);
   if (start.starts_with('{') || start.starts_with("//") || start.starts_with("/*")) {
     return ProfileFromJson(text);
