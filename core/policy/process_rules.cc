@@ -2,30 +2,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "core/base/text.h"
 #include "core/nccl/abi.h"
+#include "core/nccl/name_filter.h"
 #include "core/policy/planner.h"
 
 namespace nccl_gate {
-namespace {
-
-// NCCL's filter: "^" inverts, "=" asks for whole names, and a ":port" is ignored.
-bool PassesFilter(std::string_view filter, std::string_view name) {
-  const bool inverted = absl::ConsumePrefix(&filter, "^");
-  const bool exact = absl::ConsumePrefix(&filter, "=");
-  bool has_entry = false;
-  for (std::string_view entry : absl::StrSplit(filter, ',')) {
-    entry = entry.substr(0, entry.find(':'));
-    if (entry.empty()) continue;
-    has_entry = true;
-    if (exact ? name == entry : name.starts_with(entry)) return !inverted;
-  }
-  return has_entry == inverted;
-}
-
-}  // namespace
 
 void PlanMemlock(Planner& planner) {
   // A few RDMA connections register this much.
@@ -78,7 +60,7 @@ void PlanInterfaces(Planner& planner) {
     if ((family == "AF_INET" && !interface.ipv4) || (family == "AF_INET6" && !interface.ipv6)) {
       continue;
     }
-    if (filter == nullptr || PassesFilter(filter->value, interface.name)) return;
+    if (filter == nullptr || FilterAdmits(filter->value, interface.name)) return;
     usable.push_back(interface.name);
   }
   planner.plan.Add(

@@ -9,7 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/base/variables.h"
-#include "plugin/net/name_filter.h"
+#include "core/nccl/name_filter.h"
 
 namespace nccl_gate::net {
 namespace {

@@ -8,7 +8,7 @@
 #include "core/base/file.h"
 #include "core/base/unique_fd.h"
 #include "core/base/variables.h"
-#include "plugin/net/name_filter.h"
+#include "core/nccl/name_filter.h"
 #include "plugin/net/settings.h"
 
 namespace nccl_gate::net {

@@ -8,11 +8,11 @@
 #include <iostream>
 
 #include "core/nccl/abi.h"
+#include "core/nccl/name_filter.h"
 #include "plugin/net/advice.h"
 #include "plugin/net/cpu_budget.h"
 #include "plugin/net/device.h"
 #include "plugin/net/interfaces.h"
-#include "plugin/net/name_filter.h"
 #include "plugin/net/rdma.h"
 #include "tests/support/sandbox.h"
 

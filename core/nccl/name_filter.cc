@@ -1,4 +1,4 @@
-#include "plugin/net/name_filter.h"
+#include "core/nccl/name_filter.h"
 
 #include <vector>
 
@@ -6,7 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
-namespace nccl_gate::net {
+namespace nccl_gate {
 
 bool FilterAdmits(std::string_view filter, std::string_view name, std::optional<int> port) {
   const bool excludes = absl::ConsumePrefix(&filter, "^");
@@ -25,4 +25,4 @@ bool FilterAdmits(std::string_view filter, std::string_view name, std::optional<
   return empty != excludes;
 }
 
-}  // namespace nccl_gate::net
+}  // namespace nccl_gate
