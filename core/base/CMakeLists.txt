@@ -1,4 +1,5 @@
 gate_library(gate_base
-  SOURCES descriptor_passing.cc file.cc install_tree.cc log.cc process.cc text.cc variables.cc
+  SOURCES descriptor_passing.cc file.cc install_tree.cc loader_paths.cc log.cc process.cc text.cc
+          variables.cc
   DEPS absl::cleanup absl::span absl::status absl::statusor absl::str_format absl::strings
        Threads::Threads ${CMAKE_DL_LIBS})

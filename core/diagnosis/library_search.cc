@@ -10,15 +10,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "core/base/file.h"
-#include "core/base/text.h"
+#include "core/base/loader_paths.h"
 #include "core/diagnosis/library_file.h"
 #include "core/diagnosis/library_rules.h"
 
 namespace nccl_gate {
 namespace {
 
-constexpr char kFileName[] = "/libnccl.so.2";
-constexpr size_t kLargestLoaderCache = 16 * kMiB;
+constexpr char kFileName[] = "libnccl.so.2";
 
 std::vector<std::string> DirectoriesIn(const char* variable) {
   const char* value = std::getenv(variable);
@@ -37,7 +36,7 @@ class Search {
   std::vector<std::string> paths;
 
   void Directory(const std::string& directory) {
-    const std::string path = directory + kFileName;
+    const std::string path = absl::StrCat(directory, "/", kFileName);
     struct stat status {};
     if (stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
         seen_.emplace(status.st_dev, status.st_ino).second) {
@@ -54,15 +53,6 @@ class Search {
         Packages(absl::StrCat(prefix, lib, name, "/site-packages"));
         Packages(absl::StrCat(prefix, lib, name, "/dist-packages"));
       }
-    }
-  }
-
-  // In either format the cache ends with its paths, as C strings.
-  void LoaderCache() {
-    const auto cache = ReadFile("/etc/ld.so.cache", kLargestLoaderCache);
-    if (!cache.ok()) return;
-    for (const std::string_view entry : absl::StrSplit(*cache, '\0', absl::SkipEmpty())) {
-      if (entry[0] == '/' && entry.ends_with(kFileName)) Directory(Parent(std::string(entry)));
     }
   }
 
@@ -101,7 +91,7 @@ std::vector<std::string> InstalledNcclPaths() {
     search.PythonPrefix(prefix);
     search.Directory(prefix + "/lib");
   }
-  search.LoaderCache();
+  for (const std::string& path : PathsInLoaderCache(kFileName)) search.Directory(Parent(path));
   for (const char* directory : {"/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu",
                                 "/usr/lib64", "/usr/lib", "/usr/local/lib"}) {
     search.Directory(directory);

@@ -1,39 +1,18 @@
 #include "plugin/tuner/vendor_library.h"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <cstdlib>
 #include <string>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "core/base/loader_paths.h"
 
 namespace nccl_gate::tuner {
 namespace {
-
-// Where a dlopen by NCCL looks, which includes its own run path.
-std::vector<std::string> SearchPathOf(const void* address) {
-  Dl_info info;
-  link_map* object = nullptr;
-  if (dladdr1(address, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP) == 0) return {};
-  // A program that has NCCL linked in has an empty name, which dlopen understands.
-  void* library = dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return {};
-  const absl::Cleanup close = [&] { dlclose(library); };
-
-  Dl_serinfo size;
-  if (dlinfo(library, RTLD_DI_SERINFOSIZE, &size) != 0) return {};
-  std::vector<Dl_serinfo> buffer(size.dls_size / sizeof(Dl_serinfo) + 1, size);
-  if (dlinfo(library, RTLD_DI_SERINFO, buffer.data()) != 0) return {};
-  const Dl_serpath* entries = buffer[0].dls_serpath;
-  std::vector<std::string> directories;
-  for (unsigned i = 0; i < size.dls_cnt; ++i) directories.emplace_back(entries[i].dls_name);
-  return directories;
-}
 
 void* Open(const std::string& name, const std::vector<std::string>& directories, int flags) {
   if (name.find('/') == std::string::npos) {
@@ -67,7 +46,7 @@ void* LoadedNetPlugin(const std::vector<std::string>& directories) {
 }  // namespace
 
 absl::StatusOr<void*> OpenVendorLibrary(const void* nccl_address) {
-  const std::vector<std::string> directories = SearchPathOf(nccl_address);
+  const std::vector<std::string> directories = LoaderSearchPath(nccl_address);
   const char* named = std::getenv(kVendorVariable);
   if (named == nullptr || *named == '\0') {
     void* library = Open("libnccl-tuner.so", directories, 0);
