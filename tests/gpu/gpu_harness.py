@@ -5,17 +5,14 @@ import functools
 import os
 import subprocess
 import sys
-import threading
-import unittest
-import zipfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
+sys.path[:0] = [str(Path(__file__).resolve().parents[1] / name) for name in ("support", "system")]
 import harness  # noqa: E402
+import pypi  # noqa: E402
 
 # Several ranks may share a GPU from NCCL 2.30.3 on.
 ONE_GPU = {"NCCL_MULTI_RANK_GPU_ENABLE": 1}
-_fetching = threading.Lock()
 
 
 @functools.cache
@@ -29,20 +26,8 @@ def _version_of(library):
 
 
 def fetch(package, version, wanted):
-    """A directory with those files of a PyPI release whose names `wanted` accepts."""
-    directory = harness.DEPS / f"{package}-{version}"
-    with _fetching:
-        if not directory.exists():
-            staging = directory.with_name(directory.name + ".partial")
-            download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--retries=0"]
-            if subprocess.run([*download, "-d", staging, f"{package}=={version}"]).returncode != 0:
-                raise unittest.SkipTest(f"cannot fetch {package} {version}")
-            for wheel in staging.glob("*.whl"):
-                with zipfile.ZipFile(wheel) as archive:
-                    archive.extractall(staging, filter(wanted, archive.namelist()))
-                wheel.unlink()
-            staging.rename(directory)
-    return directory
+    # GPU machines are often offline, and should skip at once.
+    return pypi.fetch(package, version, wanted, into=harness.DEPS, pip_options=["--retries=0"])
 
 
 def nccl(version):

@@ -4,9 +4,12 @@ import copy
 import json
 import re
 import shutil
+import sys
 
-import releases
 import staging
+
+sys.path.insert(0, str(staging.SOURCE / "tests/support"))
+import pypi  # noqa: E402
 
 WORKS = {"claimed": True, "state": "works"}
 BROKEN = {"claimed": True, "state": "broken", "failure": "refused"}
@@ -30,7 +33,13 @@ class Framework:
 
     def setUp(self):
         super().setUp()
-        self.source = releases.fetch(self.name, self.version)
+        self.source = pypi.fetch(
+            self.name,
+            self.version,
+            lambda name: name.endswith(".py"),
+            into=staging.DEPS / "frameworks",
+            pip_options=pypi.ANY_X86_WHEEL,
+        )
         self.add_torch()
         project = (staging.SOURCE / "pyproject.toml").read_text()
         entries = re.findall(r'\[project.entry-points."(.*)"\]\n(.*) = "(.*)"', project)
