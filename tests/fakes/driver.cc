@@ -61,6 +61,13 @@ Allocation Lookup(CUdeviceptr memory) {
   return allocations.at(memory);
 }
 
+size_t AllocatedBytes() {
+  const std::lock_guard lock(mutex);
+  size_t bytes = 0;
+  for (const auto& [memory, allocation] : allocations) bytes += allocation.bytes;
+  return bytes;
+}
+
 int AttributeOfHealthyGpu(CUdevice_attribute attribute) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
@@ -118,6 +125,8 @@ FAKE(cuCtxEnablePeerAccess, (CUcontext, unsigned), )
 
 FAKE(cuMemAlloc, (CUdeviceptr* memory, size_t bytes), return Map(memory, NewFile(bytes), bytes))
 FAKE(cuMemFree, (CUdeviceptr memory), return Unmap(memory))
+FAKE(cuMemGetInfo, (size_t* free, size_t* total),
+     *total = size_t{80} << 30; *free = *total - AllocatedBytes())
 FAKE(cuMemsetD32, (CUdeviceptr memory, unsigned word, size_t count),
      std::fill_n(reinterpret_cast<unsigned*>(memory), count, word))
 FAKE(cuMemcpyHtoD, (CUdeviceptr memory, const void* source, size_t bytes),

@@ -169,9 +169,11 @@ void OwnPool(const Stage& stage) {
 
 void PrintUsage(const Stage& stage) {
   stage.meeting.AwaitAll();
+  // Background threads close their last descriptors after the call that ends their work returns.
+  std::this_thread::sleep_for(200ms);
   size_t free = 0;
   size_t total = 0;
-  stage.rank.driver.cuMemGetInfo(&free, &total);
+  stage.rank.Check(stage.rank.driver.cuMemGetInfo(&free, &total), "cuMemGetInfo");
   const std::string pages = ReadSystemFile("/proc/self/statm");
   if (stage.rank.index == 0) {
     std::printf("usage %zu %ld %zu\n", total - free,

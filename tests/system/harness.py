@@ -25,6 +25,7 @@ FAKE_DRIVER = BUILD / "tests/fake-driver"
 REAL_NCCL = DEPS / "nccl/lib/libnccl.so.2"
 SANITIZED = bool(os.environ.get("NCCL_GATE_TEST_SANITIZED"))
 SKIPPED = 77
+MIB = 1 << 20
 
 
 class Run:
@@ -118,6 +119,20 @@ class Case(unittest.TestCase):
     def assert_fails(self, run, words):
         self.assertEqual(run.status, 1, run)
         self.assertIn(words, run.text, run)
+
+    def assert_flat(self, run):
+        """Compares the first and the last of the lines that the scenario `usage` printed."""
+        samples = [
+            line.split()[1:] for line in run.output.splitlines() if line.startswith("usage ")
+        ]
+        print("device bytes, resident bytes, descriptors:", samples)
+        self.assertGreater(len(samples), 1, run)
+        first, last = ([int(value) for value in samples[i]] for i in (0, -1))
+        self.assertLessEqual(last[0] - first[0], 2 * MIB)
+        # The sanitizers hold on to freed memory.
+        if not SANITIZED:
+            self.assertLessEqual(last[1] - first[1], 16 * MIB)
+        self.assertEqual(last[2], first[2])
 
     def helpers_left(self):
         """The probe's processes that this test started and that are still there."""

@@ -158,7 +158,7 @@ class SharedMemory(FakeCase):
     def check(self, shm, *words):
         self.env["TEST_SEGMENT_MIB"] = 5
         self.assert_fails(self.ranks(STAND_IN, *words, "second", shm=shm), "unhandled system error")
-        run = self.ranks(GATE, *words, "usage", "second", "again", "usage", shm=shm)
+        run = self.ranks(GATE, *words, "second", "again", shm=shm)
         self.assertIn("left in /dev/shm: []", self.assert_passes(run).output)
         self.assertEqual(self.report()["repairs"], ["shared-memory"])
 
@@ -175,6 +175,16 @@ class SharedMemory(FakeCase):
         run = self.ranks(GATE, "eager", "kill", shm="size=1m", TEST_SEGMENT_MIB=5)
         self.assertIn("eager: right sums", run.output)
         self.assertIn("left in /dev/shm: []", run.output)
+
+
+class Cycles(FakeCase):
+    def test_200_communicators_leak_nothing(self):
+        self.env.update(TEST_FAULTS="no-pools,lying-vmm,no-ipc", TEST_SEGMENT_MIB=5)
+        fifth = ["again"] * 40 + ["usage"]
+        run = self.assert_passes(self.ranks(GATE, "threads", *fifth * 5, shm="size=1m"))
+        self.assertEqual(self.report()["repairs"], ["memory-pools", "shared-memory"])
+        self.assertIn("left in /dev/shm: []", run.output)
+        self.assert_flat(run)
 
 
 class Limits(FakeCase):
