@@ -3,3 +3,5 @@ gate_library(gate_base
           variables.cc
   DEPS absl::cleanup absl::span absl::status absl::statusor absl::str_format absl::strings
        Threads::Threads ${CMAKE_DL_LIBS})
+
+gate_library(gate_json SOURCES json_shape.cc DEPS gate_base nlohmann_json::nlohmann_json)

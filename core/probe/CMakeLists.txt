@@ -1,4 +1,4 @@
-gate_library(gate_facts SOURCES facts.cc facts_json.cc DEPS gate_base nlohmann_json::nlohmann_json)
+gate_library(gate_facts SOURCES facts.cc facts_json.cc DEPS gate_json)
 
 gate_library(gate_probe
   SOURCES host.cc inventory.cc local_trials.cc prober.cc record.cc trial.cc verdict.cc

@@ -7,14 +7,16 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/base/json_shape.h"
 
 namespace nccl_gate {
 namespace {
 
 using Json = nlohmann::ordered_json;
+// Keeping the order of keys takes quadratic time, and reading has no use for it.
+using InputJson = nlohmann::json;
 
 constexpr int kSchema = 1;
-constexpr int kNestingLimit = 32;
 
 // Each type's members, listed once for reading and writing.
 
@@ -141,7 +143,7 @@ void Require(bool holds, const std::string& where, std::string_view what) {
 }
 
 template <typename T>
-void Read(const Json& json, T& value, const std::string& where) {
+void Read(const InputJson& json, T& value, const std::string& where) {
   if constexpr (std::is_enum_v<T>) {
     const auto& names = Names(value);
     const auto found = std::find(names.begin(), names.end(), json);
@@ -162,9 +164,9 @@ void Read(const Json& json, T& value, const std::string& where) {
     if (!json.is_null()) Read(json, *(value = typename T::value_type()), where);
   } else if constexpr (kIsVector<T>) {
     Require(json.is_array(), where, "an array");
-    value.resize(json.size());
-    for (size_t i = 0; i < value.size(); ++i) {
-      Read(json[i], value[i], absl::StrCat(where, "[", i, "]"));
+    value.clear();
+    for (size_t i = 0; i < json.size(); ++i) {
+      Read(json[i], value.emplace_back(), absl::StrCat(where, "[", i, "]"));
     }
   } else {
     Require(json.is_object(), where, "an object");
@@ -178,15 +180,15 @@ void Read(const Json& json, T& value, const std::string& where) {
 Facts Parse(std::string_view text) {
   Require(text.size() <= kFactsSizeLimit, "the document",
           "at most " + FormatBytes(kFactsSizeLimit));
-  const Json document = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > kNestingLimit) throw std::invalid_argument("the document is nested too deeply");
-    return true;
-  });
+  if (const absl::Status shape = CheckJsonShape(text); !shape.ok()) {
+    throw std::invalid_argument(std::string(shape.message()));
+  }
+  const InputJson document = InputJson::parse(text);
   // A report, and the output of `doctor`, hold them as a member.
-  const Json& json = document.contains("facts") ? document["facts"] : document;
+  const InputJson& json = document.contains("facts") ? document["facts"] : document;
   Require(json.is_object() && json.contains("machine"), "the document",
           "a report, or the output of `nccl-gate probe` or `doctor --json`");
-  Require(json.value("schema", Json()) == kSchema, "schema",
+  Require(json.value("schema", InputJson()) == kSchema, "schema",
           "the number 1; a higher one needs a newer nccl-gate");
   Facts facts;
   Read(json, facts, "");
@@ -210,7 +212,7 @@ std::string FactsToJson(const Facts& facts, Layout layout) {
 absl::StatusOr<Facts> FactsFromJson(std::string_view text) {
   try {
     return Parse(text);
-  } catch (const Json::exception& error) {
+  } catch (const InputJson::exception& error) {
     const std::string_view message = error.what();
     return absl::InvalidArgumentError(
         absl::StrCat("not JSON:", message.substr(message.find(']') + 1, 200)));

@@ -1,6 +1,6 @@
 gate_library(gate_tuner_profile
   SOURCES byte_size.cc csv_rules.cc profile.cc profile_json.cc rule.cc
-  DEPS gate_base nlohmann_json::nlohmann_json)
+  DEPS gate_json)
 
 gate_library(gate_tuner
   SOURCES cost_table.cc rule_index.cc setup.cc tuner.cc vendor.cc vendor_library.cc

@@ -17,6 +17,9 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
+constexpr size_t kMostLines = 100'000;
+constexpr size_t kLongestLine = 100'000;
+
 enum Column {
   kCollective,
   kMinBytes,
@@ -225,7 +228,8 @@ absl::StatusOr<std::vector<Rule>> ParseCsvRules(std::string_view text) {
     return absl::InvalidArgumentError(absl::StrCat("line ", line_number, ": ", problem));
   };
   for (const std::string_view line : absl::StrSplit(plain, '\n')) {
-    ++line_number;
+    if (++line_number > kMostLines) return at_line(absl::StrCat("over ", kMostLines, " lines"));
+    if (line.size() > kLongestLine) return at_line(absl::StrCat("over ", kLongestLine, " bytes"));
     const Cells cells = SplitAtLikeliestDelimiter(line);
     if (cells.empty()) continue;
     if (IsHeader(cells)) {

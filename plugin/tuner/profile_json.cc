@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/base/json_shape.h"
 
 namespace nccl_gate::tuner {
 namespace {
@@ -128,22 +129,9 @@ absl::StatusOr<Circumstances> ReadCircumstances(const json& object) {
 }
 
 absl::StatusOr<json> ParseDocument(std::string_view text) {
-  // The library lets the last of two equal keys win.
-  std::vector<std::set<std::string>> open_objects;
-  std::optional<std::string> repeated;
-  const auto watch_keys = [&](int, json::parse_event_t event, const json& parsed) {
-    if (event == json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == json::parse_event_t::key &&
-        !open_objects.back().insert(parsed.get<std::string>()).second) {
-      repeated = parsed.get<std::string>();
-    }
-    return true;
-  };
+  if (absl::Status shape = CheckJsonShape(text); !shape.ok()) return shape;
   try {
-    json document = json::parse(text, watch_keys, true, /*ignore_comments=*/true);
-    if (repeated) return absl::InvalidArgumentError(Quote(*repeated) + " is given twice");
-    return document;
+    return json::parse(text, nullptr, true, /*ignore_comments=*/true);
   } catch (const json::exception& error) {
     // Without the library's error id in front, and the raw input behind.
     std::string_view message = error.what();

@@ -95,9 +95,16 @@ TEST(ProfileJson, RefusesEveryTruncation) {
   }
 }
 
-TEST(ProfileJson, SurvivesDeepNesting) {
+TEST(ProfileJson, RefusesDeepNesting) {
   EXPECT_THAT(ErrorOf("{\"rules\": " + std::string(100000, '[') + std::string(100000, ']') + "}"),
-              HasSubstr("\"schema\" is missing"));
+              HasSubstr("nested too deeply"));
+}
+
+TEST(CsvRules, LimitsTheNumberAndLengthOfLines) {
+  const std::string row = "allreduce,0,1024,ring,simple,-1,-1,-1";
+  EXPECT_TRUE(ParseProfile(std::string(99999, '\n') + row).ok());
+  EXPECT_THAT(ErrorOf(std::string(100000, '\n') + row), HasSubstr("over 100000 lines"));
+  EXPECT_THAT(ErrorOf(row + std::string(100000, ',')), HasSubstr("line 1: over 100000 bytes"));
 }
 
 TEST(CsvRules, ReadsTheExampleTunersFormat) {

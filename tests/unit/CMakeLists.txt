@@ -1,5 +1,5 @@
 gate_test(policy_test
-  SOURCES policy_property_test.cc policy_test.cc stored_facts_test.cc
+  SOURCES json_shape_test.cc policy_property_test.cc policy_test.cc stored_facts_test.cc
   DEPS gate_report)
 gate_test(repair_test
   SOURCES block_allocator_test.cc device_heap_test.cc limits_test.cc segment_server_test.cc
