@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <cerrno>
 #include <cstring>
 
 namespace nccl_gate {
@@ -30,7 +31,12 @@ bool ReceiveMessage(int socket, std::span<std::byte> message, UniqueFd* fd) {
                 .msg_iovlen = 1,
                 .msg_control = control,
                 .msg_controllen = CMSG_LEN(sizeof(int))};
-  const ssize_t count = TEMP_FAILURE_RETRY(recvmsg(socket, &header, MSG_CMSG_CLOEXEC));
+  const auto receive = [&] {
+    return TEMP_FAILURE_RETRY(recvmsg(socket, &header, MSG_CMSG_CLOEXEC));
+  };
+  ssize_t count = receive();
+  // A peer that closes with our message unread causes one reset, ahead of what it had sent.
+  if (count < 0 && errno == ECONNRESET) count = receive();
   if (count < 0) return false;
   UniqueFd received;
   const cmsghdr* rights = CMSG_FIRSTHDR(&header);
