@@ -13,7 +13,8 @@ if [[ $1 != --in-root ]]; then
   cp -a "$2/$1-conda-linux-gnu/sysroot/lib64"/{ld-*,lib{c,m,dl,rt,pthread}{-2.28.so,.so.*}} \
     "$root/lib64"
   tar -xf "$3" -C "$root/gate" --strip-components=1
-  if grep -rlF -e "$source" -e "$2" "$root/gate"; then
+  deps=${2%/release/*}
+  if grep -rlF -e "$source" -e "$deps" "$root/gate"; then
     echo "These files name a directory of the build machine" >&2
     exit 1
   fi

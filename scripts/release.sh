@@ -53,9 +53,12 @@ EOF
 
 build_wheel() {
   rm -rf "$build/wheel"
+  # abseil's messages name its source files.
+  local flags="-ffile-prefix-map=\"$PWD\"=. -ffile-prefix-map=\"$deps\"=deps"
   _PYTHON_HOST_PLATFORM=linux-$architecture pip wheel . --quiet --no-deps --no-build-isolation \
     --wheel-dir "$build/wheel" --config-settings "build-dir=$build/cmake" \
     --config-settings "cmake.define.CMAKE_TOOLCHAIN_FILE=$toolchain/toolchain.cmake" \
+    --config-settings "cmake.define.CMAKE_CXX_FLAGS=$flags" \
     --config-settings "cmake.define.NCCL_GATE_DEPS_DIR=$deps" \
     --config-settings cmake.define.NCCL_GATE_TESTS=OFF
   # The program's own NCCL is the one to use, so the wheel must not bring any.
