@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/text.h"
 
 namespace nccl_gate {
 namespace {
@@ -25,10 +25,7 @@ class ShapeChecker final : public json::json_sax_t {
   bool end_array() override { return Close(); }
 
   bool key(string_t& name) override {
-    constexpr size_t kShown = 40;
-    return keys_of_open_.back().insert(name).second ||
-           Refuse(absl::StrCat("\"", absl::CHexEscape(name.substr(0, kShown)),
-                               name.size() > kShown ? "..." : "", "\" is given twice"));
+    return keys_of_open_.back().insert(name).second || Refuse(Quote(name) + " is given twice");
   }
 
   bool null() override { return true; }

@@ -3,6 +3,8 @@
 #include <iterator>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 
@@ -46,6 +48,12 @@ std::string DecodeSavedText(std::string_view bytes) {
     return NarrowUtf16(bytes, bytes[1] == 0);
   }
   return std::string(absl::StripPrefix(bytes, "\xef\xbb\xbf"));
+}
+
+std::string Quote(std::string_view input) {
+  constexpr size_t kShown = 40;
+  return absl::StrCat("\"", absl::CHexEscape(input.substr(0, kShown)),
+                      input.size() > kShown ? "...\"" : "\"");
 }
 
 }  // namespace nccl_gate

@@ -23,4 +23,7 @@ std::string FormatCudaVersion(int code);
 // save. Of UTF-16 it keeps what is ASCII, and gives "?" for the rest.
 std::string DecodeSavedText(std::string_view bytes);
 
+// A piece of the user's input for an error message: short, printable and in quotes.
+std::string Quote(std::string_view input);
+
 }  // namespace nccl_gate

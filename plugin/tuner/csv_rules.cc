@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "core/base/text.h"
 #include "plugin/tuner/byte_size.h"
 
 namespace nccl_gate::tuner {

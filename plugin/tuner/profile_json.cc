@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/base/json_shape.h"
+#include "core/base/text.h"
 
 namespace nccl_gate::tuner {
 namespace {

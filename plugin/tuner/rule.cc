@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/base/text.h"
 
 namespace nccl_gate::tuner {
 namespace {
@@ -111,12 +111,6 @@ absl::StatusOr<uint8_t> ToChannelCount(int64_t count) {
                                                    ", or -1 for NCCL's count, not ", count));
   }
   return static_cast<uint8_t>(std::max<int64_t>(count, 0));
-}
-
-std::string Quote(std::string_view input) {
-  constexpr size_t kShown = 40;
-  return absl::StrCat("\"", absl::CHexEscape(input.substr(0, kShown)),
-                      input.size() > kShown ? "...\"" : "\"");
 }
 
 }  // namespace nccl_gate::tuner

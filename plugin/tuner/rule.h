@@ -102,7 +102,4 @@ absl::StatusOr<Protocol> ParseProtocol(std::string_view word);
 // -1 and 0 both leave the count to NCCL.
 absl::StatusOr<uint8_t> ToChannelCount(int64_t count);
 
-// A piece of the user's input for an error message: short, printable and in quotes.
-std::string Quote(std::string_view input);
-
 }  // namespace nccl_gate::tuner
