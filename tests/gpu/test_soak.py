@@ -8,6 +8,7 @@ class Soak(GpuCase):
     def repaired(self, *words):
         # Few channels make each init short.
         self.env.update(TEST_FAULTS="no-pools,lying-vmm,no-ipc", NCCL_MAX_NCHANNELS=2, **ONE_GPU)
+        self.assert_fails(self.stock("2.30.7", shm="size=64m"), "operation not supported")
         run = self.gated("2.30.7", *words, shm="size=64m", limit=400)
         self.assertEqual(self.report()["repairs"], ["memory-pools", "shared-memory"])
         self.assertIn("left in /dev/shm: []", run.output)
@@ -26,7 +27,7 @@ class Soak(GpuCase):
         self.assertIn("aborted", self.repaired("eager", "lose-rank").output)
 
     def test_two_hundred_communicator_cycles(self):
-        """Runs last, as it takes minutes: each destroy waits out a 0.5 s poll in NCCL."""
+        """Runs last, as it takes two minutes: each destroy waits out a 0.5 s poll in NCCL."""
         self.assert_flat(self.repaired("threads", "soak-communicators"))
 
 

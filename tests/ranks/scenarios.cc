@@ -128,10 +128,19 @@ void AbortInit(const Stage& stage) {
 
 // The last rank dies in a collective, and the others abort. Nothing can follow this.
 void LoseRank(const Stage& stage) {
-  if (stage.rank.index == stage.rank.count - 1) _exit(0);
-  stage.rank.AllReduce(kLargestAllReduce);
+  const Rank& rank = stage.rank;
+  stage.meeting.AwaitAll();
+  rank.AllReduce(kLargestAllReduce);
+  // Like a kill, this runs no clean-up; unlike one, it lets the launcher wait for the others.
+  if (rank.index == rank.count - 1) _exit(0);
+  // The first may have ended in time. This one cannot.
+  rank.AllReduce(kLargestAllReduce);
   std::this_thread::sleep_for(500ms);
-  stage.rank.Check(stage.rank.nccl.CommAbort(stage.rank.comm), "ncclCommAbort");
+  if (rank.driver.cuStreamQuery(rank.stream) != CUDA_ERROR_NOT_READY) {
+    throw std::runtime_error("the collective is not waiting for the lost rank");
+  }
+  rank.Check(rank.nccl.CommAbort(rank.comm), "ncclCommAbort");
+  rank.Wait();
   std::puts("aborted");
   std::fflush(nullptr);
   _exit(0);
