@@ -57,11 +57,11 @@ int CreateWithoutFile(char* path) {
 // The descriptor keeps its number and the segment its name, so NCCL notices nothing.
 int ReplaceFile(const NewFile& file, int mode, off_t offset, off_t length) {
   const UniqueFd memory = AnonymousFile();
+  // If the empty file stayed, a peer would map it, and die of SIGBUS.
   if (!memory || TEMP_FAILURE_RETRY(fallocate(memory.get(), mode, offset, length)) != 0 ||
-      !PublishSegment(file.path, memory.get())) {
+      unlink(file.path) != 0 || !PublishSegment(file.path, memory.get())) {
     return -1;
   }
-  unlink(file.path);
   return dup3(memory.get(), file.fd, O_CLOEXEC) < 0 ? -1 : 0;
 }
 
