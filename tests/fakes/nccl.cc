@@ -94,6 +94,14 @@ Result ExercisePool(const DriverTable& cuda, CUmemoryPool pool) {
   return kSuccess;
 }
 
+// Shows a test the arguments that arrived.
+Result Echo(const char* name, auto... arguments) {
+  std::printf("%s", name);
+  (std::printf(" %ld", (long)arguments), ...);  // NOLINT(google-readability-casting): any type
+  std::printf("\n");
+  return kSuccess;
+}
+
 }  // namespace
 
 struct ncclComm {
@@ -112,6 +120,7 @@ struct ncclComm {
 
   Result Connect(const char* rendezvous_path) {
     const int fd = open(rendezvous_path, O_RDWR);
+    if (fd < 0) return Warn(kSystemError, "cannot meet");
     rendezvous = static_cast<Rendezvous*>(
         mmap(nullptr, sizeof(Rendezvous), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
     close(fd);
@@ -204,8 +213,32 @@ NCCL_GATE_EXPORT Result ncclCommInitRank(Comm* comm, int ranks, UniqueId id, int
 
 // Through the import table, as NCCL calls some of its own exports.
 NCCL_GATE_EXPORT Result ncclCommInitRankConfig(Comm* comm, int ranks, UniqueId id, int rank,
-                                               void*) {
+                                               void* config) {
+  Echo(__func__, ranks, rank, config);
   return ncclCommInitRank(comm, ranks, id, rank);
+}
+
+NCCL_GATE_EXPORT Result ncclCommInitRankScalable(Comm* comm, int ranks, int rank, int id_count,
+                                                 UniqueId* ids, void* config) {
+  return Echo(__func__, comm, ranks, rank, id_count, ids, config);
+}
+
+NCCL_GATE_EXPORT Result ncclCommInitAll(Comm* comms, int ranks, const int* devices) {
+  return Echo(__func__, comms, ranks, devices);
+}
+
+NCCL_GATE_EXPORT Result ncclCommSplit(Comm parent, int colour, int key, Comm* comm, void* config) {
+  return Echo(__func__, parent, colour, key, comm, config);
+}
+
+NCCL_GATE_EXPORT Result ncclCommShrink(Comm parent, int* excluded, int excluded_count, Comm* comm,
+                                       void* config, int flags) {
+  return Echo(__func__, parent, excluded, excluded_count, comm, config, flags);
+}
+
+NCCL_GATE_EXPORT Result ncclCommGrow(Comm parent, int ranks, const UniqueId* id, int rank,
+                                     Comm* comm, void* config) {
+  return Echo(__func__, parent, ranks, id, rank, comm, config);
 }
 
 NCCL_GATE_EXPORT Result ncclAllReduce(const float* input, float* output, size_t count, DataType,
@@ -237,7 +270,7 @@ NCCL_GATE_EXPORT Result ncclCommDestroy(Comm comm) {
 #define REFUSED(name) \
   NCCL_GATE_EXPORT Result nccl##name() { return kInvalidUsage; }
 // clang-format off
-REFUSED(CommInitAll) REFUSED(CommSplit) REFUSED(CommGetAsyncError) REFUSED(CommAbort)
-REFUSED(MemFree) REFUSED(GroupStart) REFUSED(GroupEnd) REFUSED(AllGather) REFUSED(ReduceScatter)
-REFUSED(Reduce) REFUSED(Broadcast) REFUSED(Send) REFUSED(Recv)
+REFUSED(CommGetAsyncError) REFUSED(CommAbort) REFUSED(MemFree) REFUSED(GroupStart) REFUSED(GroupEnd)
+REFUSED(AllGather) REFUSED(ReduceScatter) REFUSED(Reduce) REFUSED(Broadcast) REFUSED(Send)
+REFUSED(Recv)
     // clang-format on

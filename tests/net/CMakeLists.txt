@@ -1,5 +1,3 @@
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
-
 gate_test(net_machine_test SOURCES machine_test.cc DEPS gate_net)
 gate_fuzzer(net_wire_fuzzer SOURCES wire_fuzzer.cc DEPS gate_net)
 
@@ -20,8 +18,5 @@ add_executable(net_collectives collectives.cc)
 target_link_libraries(net_collectives PRIVATE gate_rank)
 
 foreach(suite handshake namespace startup transfer)
-  add_test(NAME net_${suite}
-           COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/${suite}_test.py")
-  set_tests_properties(net_${suite} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
-                       ENVIRONMENT "NCCL_GATE_TEST_BUILD=${PROJECT_BINARY_DIR}")
+  gate_script_test(net_${suite} ${suite}_test.py)
 endforeach()

@@ -1,7 +1,6 @@
 """When the plugin offers devices, and what it asks of the core."""
 
 import shutil
-import subprocess
 
 from peers import BUILD, INVALID_USAGE, PLUGIN, PeerTest, main, needs_namespaces
 
@@ -28,13 +27,6 @@ class Startup(PeerTest):
                 program="net_peer_with_real_core", NCCL_GATE_MODE=mode, NCCL_GATE_CACHE_DIR=cache
             )
             self.assertEqual(peer.ask("init"), answer, peer.log())
-
-    def test_exports_only_its_table(self):
-        if not shutil.which("nm"):
-            self.skipTest("needs nm")
-        symbols = subprocess.check_output(["nm", "-D", "--defined-only", PLUGIN], text=True)
-        names = [line.split()[-1] for line in symbols.splitlines()]
-        self.assertEqual(names, ["ncclNetPlugin_v8"])
 
     def test_refusal_fails_every_communicator(self):
         peer = self.peer(SCRIPTED_CORE="refuses")

@@ -1,7 +1,7 @@
 """A built release, installed outside the checkout, on a GPU with memory pools withheld.
 
 NCCL_GATE_TEST_RELEASE names the directory with the wheel and the tarball. The fault layer comes
-from NCCL_GATE_TEST_BUILD, or ready-made from FAULT_LAYER. Without a GPU, the rest still runs.
+from NCCL_GATE_TEST_BUILD. Without a GPU, the rest still runs.
 """
 
 import importlib.util
@@ -116,10 +116,7 @@ class WithoutPools(unittest.TestCase):
     def setUp(self):
         layer = work / "layer"
         install = [SOURCE / "tests/fault_layer/install.sh", BUILD, layer]
-        if "FAULT_LAYER" in os.environ:
-            shutil.copytree(os.environ["FAULT_LAYER"], layer, symlinks=True)
-            layer.chmod(0o755)
-        elif not shutil.which("nvidia-smi") or execute(install).returncode != 0:
+        if not shutil.which("nvidia-smi") or execute(install).returncode != 0:
             self.skipTest("there is no GPU")
         shutil.copytree(SOURCE / "tests/clients", work / "clients")
         shutil.copy(HERE / "enabled_ranks.py", work / "clients")

@@ -78,4 +78,7 @@ def main():
     if not REAL_NCCL.exists():
         print("Skipped: needs scripts/fetch-deps.sh DIR nccl")
         sys.exit(77)
-    unittest.main()
+    result = unittest.main(exit=False).result
+    if not result.wasSuccessful():
+        sys.exit(1)
+    sys.exit(77 if len(result.skipped) >= result.testsRun else 0)

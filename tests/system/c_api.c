@@ -17,6 +17,7 @@ int main(void) {
   char start[8];
   assert(ncclGateModeFix == 0 && ncclGateModeReport == 1 && ncclGateModeStrict == 2);
   assert(ncclGateHealthy == 0 && ncclGateRepaired == 1 && ncclGateUnworkable == 2);
+  assert(ncclGateModeOff == 3 && ncclGateInactive == 3);
   ncclGateSetLog(Print, stdout);
 
   assert(ncclGateSetMode((ncclGateMode_t)4) == -1);

@@ -73,6 +73,10 @@ class Plan(FakeCase):
         run = self.gate("plan", "--json", TEST_GPUS=0)
         self.assertEqual((run.status, self.causes(run.json())), (1, ["no-driver"]))
 
+    def test_a_fabric_clique_without_imex(self):
+        run = self.gate("plan", "--json", TEST_LINKS="nvl", TEST_CLIQUE=1)
+        self.assertEqual(self.causes(run.json()), ["fabric-unavailable"])
+
     def test_a_bad_interface_lists_those_that_exist(self):
         run = self.gate("plan", NCCL_SOCKET_IFNAME="ib7")
         self.assert_fails(run, "NCCL_SOCKET_IFNAME=ib7 from the environment matches no interface")
@@ -116,6 +120,7 @@ class Run(FakeCase):
         )
         self.assertEqual((run.status, run.output, run.errors), (42, "|".join(words) + "|", ""))
         self.assertEqual(self.execute([COMMAND, "run", "no-such-program"]).status, 127)
+        self.assertEqual(self.execute([COMMAND, "run", SOURCE / "README.md"]).status, 126)
 
     def test_signals_reach_the_program(self):
         process = self.start([COMMAND, "run", "--", "sh", "-c", "echo ready; exec sleep 60"])

@@ -16,13 +16,14 @@ FLAGS = {
     "tune": "-o --output --chart --devices --collectives --min-size --max-size --runs --timeout "
     "--show",
 }
-REPORT = SOURCE / "tests/system/stored/report-schema-1.json"
+STORED = SOURCE / "tests/system/stored"
+REPORT = STORED / "report-schema-1.json"
 
 
 def members(value, path=""):
     """Each member's path, with its type where it is not null."""
     if isinstance(value, list):
-        return {found for item in value for found in members(item, f"{path}[]")}
+        return {(path, "list")} | {found for item in value for found in members(item, f"{path}[]")}
     if isinstance(value, dict):
         return {found for name, item in value.items() for found in members(item, f"{path}.{name}")}
     # A limit is a number on one machine, and null on another.
@@ -49,6 +50,19 @@ class Compatibility(FakeCase):
         stored = json.loads(REPORT.read_text())
         del stored["facts"]["note"]
         self.assertEqual(members(stored) - members(self.report()), set())
+
+    def assert_has_every_member(self, stored, run):
+        wanted = members(json.loads((STORED / stored).read_text()))
+        self.assertEqual(wanted - members(run.json()), set())
+
+    def test_doctor_has_every_member_of_a_stored_output(self):
+        self.env.update(TEST_FAULTS="no-pools", NCCL_P2P_DISABLE="true")
+        self.assert_has_every_member("doctor-schema-1.json", self.gate("doctor", "--json"))
+        self.assertIn("skipped", self.gate("doctor", "--json", "--no-self-test").json()["self_test"])
+
+    def test_explain_has_every_member_of_a_stored_output(self):
+        log = SOURCE / "tests/diagnosis/logs/pools.log"
+        self.assert_has_every_member("explain-schema-1.json", self.gate("explain", "--json", log))
 
     def test_the_output_of_doctor_can_be_replayed(self):
         doctor = self.gate("doctor", "--json", "--no-self-test", TEST_FAULTS="no-pools")

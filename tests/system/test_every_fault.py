@@ -8,7 +8,8 @@ from harness import BUILD, GATE, SOURCE, STAND_IN, FakeCase
 
 
 def calls(fake, macro):
-    return re.findall(rf"\b{macro}\((\w+), ", (SOURCE / "tests/fakes" / fake).read_text())[1:]
+    source = (SOURCE / "tests/fakes" / fake).read_text()
+    return re.findall(rf"(?<!#define )\b{macro}\((\w+),", source)
 
 
 class EveryFault(FakeCase):
@@ -51,15 +52,31 @@ class EveryFault(FakeCase):
         ):
             self.survives(f"{name}=hang", NCCL_GATE_DEADLINE=0.2)
 
-    def test_system_calls(self):
+    def system_faults(self):
         if harness.SANITIZED:
             self.skipTest("a sanitizer's runtime intercepts the same calls")
         self.env.update(
             LD_PRELOAD=BUILD / "tests/failing-libc/libfailing-libc.so", NCCL_GATE_DEADLINE=0.2
         )
-        for name in calls("failing_libc.cc", "FAILING"):
+        return [f"{name}={errno.ENOMEM}" for name in calls("failing_libc.cc", "FAILING")]
+
+    def test_system_calls(self):
+        for fault in self.system_faults():
             # The attribute makes the gate repair pools that stock NCCL can use.
-            self.survives(f"attribute115=0,{name}={errno.ENOMEM}")
+            self.survives(f"attribute115=0,{fault}")
+
+    def test_a_full_dev_shm_and_system_calls(self):
+        """Stock NCCL fails here, so the job may too: with NCCL's error, not a crash or a hang."""
+        self.env["TEST_SEGMENT_MIB"] = 5
+        outcomes = set()
+        for fault in self.system_faults():
+            self.env.update(TEST_FAULTS=fault, NCCL_GATE_CACHE_DIR=self.directory / fault)
+            run = self.ranks(GATE, "eager", shm="size=1m")
+            outcomes.add(run.status)
+            self.assertNotIn("killed by signal", run.errors, fault)
+            if run.status != 0:
+                self.assert_fails(run, "unhandled system error")
+        self.assertEqual(outcomes, {0, 1})
 
 
 if __name__ == "__main__":

@@ -45,6 +45,12 @@ class Libraries(Unsanitized):
         self.assertEqual(exports(GATE), WRAPPED | C_API)
         self.assertEqual(exports(PRELOAD), WRAPPED | C_API)
         self.assertEqual(exports(harness.ENV_PLUGIN), {"ncclEnvPlugin_v1", "ncclEnvPlugin_v2"})
+        self.assertEqual(exports(BUILD / "lib/libnccl-net-gate.so"), {"ncclNetPlugin_v8"})
+        self.assertEqual(
+            exports(BUILD / "lib/libnccl-tuner-gate.so"),
+            {f"ncclTunerPlugin_v{version}" for version in range(2, 7)}
+            | {"ncclGateTunerBeginTrial"},
+        )
         for library in (BUILD / "lib").glob("*.so"):
             self.assertEqual([name for name in exports(library) if not name.startswith("nccl")], [])
 

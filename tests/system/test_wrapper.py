@@ -237,6 +237,26 @@ assert os.waitstatus_to_exitcode(os.wait()[1]) == 1
         programs = {line.split()[0] for line in self.trace_file.read_text().splitlines()}
         self.assertEqual(programs, {"nccl-gate-helper"})
 
+    def test_every_way_to_a_communicator_passes_its_arguments_on(self):
+        counts = {"InitAll": 3, "Split": 5, "InitRankScalable": 6, "Shrink": 6, "Grow": 6}
+        calls = {f"ncclComm{name}": range(1, count + 1) for name, count in counts.items()}
+        program = f"""
+for name, arguments in {calls}.items():
+    assert gate[name](*map(ctypes.c_long, arguments)) == 0
+class Id(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_char * 128)]
+id, comm, context = Id(), ctypes.c_void_p(), ctypes.c_void_p()
+cuda = ctypes.CDLL("libcuda.so.1")
+cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+cuda.cuCtxSetCurrent(context)
+assert gate.ncclGetUniqueId(ctypes.byref(id)) == 0
+assert gate.ncclCommInitRankConfig(ctypes.byref(comm), 1, id, 0, ctypes.c_long(7)) == 0
+"""
+        run = self.python(program, TEST_FAULTS="no-pools")
+        wanted = [" ".join(map(str, [name, *arguments])) for name, arguments in calls.items()]
+        self.assertEqual(run.output.splitlines()[:6], [*wanted, "ncclCommInitRankConfig 1 0 7"])
+        self.assertEqual(len(run.gate_lines), 1, run)
+
     def test_a_host_that_ignores_sigchld_and_has_no_standard_streams(self):
         program = """
 import signal
