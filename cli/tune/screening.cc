@@ -53,18 +53,20 @@ class Contest {
 };
 
 // Every pair once, then the hopeful ones with each channel count.
-std::vector<Entrant> RunHeats(Contest& contest, PairSet pairs, uint64_t bytes) {
+std::vector<Entrant> RunHeats(Contest& contest, PairSet pairs, const Point& point) {
   std::vector<Entrant> entrants;
   for (const Choice pair : tuner::kAllPairs) {
     if ((pairs & PairBit(pair)) != 0) entrants.push_back(contest.Enter(pair, /*check=*/true));
   }
   std::sort(entrants.begin(), entrants.end(), IsFaster);
+  // Newer NCCLs can crash on an all-gather rule with a channel count.
+  if (point.collective == tuner::Collective::kAllGather) return entrants;
   for (size_t i = 0, count = entrants.size(); i < count; ++i) {
     Choice choice = entrants[i].strategy.choice;
     if (entrants[i].time() > kHopeless * entrants[0].time()) break;
     if (!TakesChannelCount(choice.algorithm)) continue;
     for (choice.channels = 1; choice.channels <= 32; choice.channels *= 2) {
-      if (bytes < std::max<uint64_t>(choice.channels, 2) * kLeastBytesPerChannel) break;
+      if (point.bytes < std::max<uint64_t>(choice.channels, 2) * kLeastBytesPerChannel) break;
       entrants.push_back(contest.Enter(choice, /*check=*/false));
     }
   }
@@ -108,7 +110,7 @@ absl::Status Screen(Measurer& measurer, PairSet excluded, std::optional<Choice> 
 
   Contest contest(measurer, point, CallsPerBatch(first->microseconds));
   std::vector<Entrant> finalists = PickFinalists(
-      RunHeats(contest, first->offered & ~excluded, point.bytes), point.untuned_choice, favourite);
+      RunHeats(contest, first->offered & ~excluded, point), point.untuned_choice, favourite);
   Entrant untuned;
   for (int round = 0; round < kFinalRounds; ++round) {
     contest.Run(untuned);

@@ -2,6 +2,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 
 namespace nccl_gate::tuner {
 namespace {
@@ -42,7 +43,10 @@ std::string SharedDifferences(const Circumstances& measured, const Circumstances
       .text();
 }
 
-std::string LocalDifferences(const Circumstances& measured, const Circumstances& here) {
+std::string LocalDifferences(Circumstances measured, const Circumstances& here) {
+  // Stored profiles may name a repair that no longer counts, or the level that NVB has replaced.
+  measured.plan = absl::StrReplaceAll(
+      measured.plan, {{" shared-memory", ""}, {"shared-memory", ""}, {"=NVL", "=NVB"}});
   return Differences(measured, here)
       .Compare("GPUs", &Circumstances::gpus)
       .Compare("plan", &Circumstances::plan)
@@ -71,6 +75,12 @@ Setup ChooseSetup(const Situation& situation, const Profile* profile) {
     if (!setup.remark.empty() && situation.one_host) return setup;
   }
   setup.rules = profile->rules;
+  if (situation.all_gather_takes_channels) return setup;
+  // Without its count the rule might be slower than NCCL's choice.
+  setup.unsafe_rules = std::erase_if(setup.rules, [](const Rule& rule) {
+    return rule.collective == Collective::kAllGather && rule.choice.channels > 1 &&
+           TakesChannelCount(rule.choice.algorithm);
+  });
   return setup;
 }
 

@@ -16,11 +16,15 @@ struct Situation {
   bool one_host = false;
   bool multicast_works = true;
   bool same_profile_on_all_hosts = false;  // The user says so.
+  // From 2.29.2 NCCL asks about grouped broadcasts as if they were an all-gather, and crashes on a
+  // channel count above the communicator's, which a tuner is not told.
+  bool all_gather_takes_channels = false;
 };
 
 struct Setup {
   bool avoid_multicast = false;
   std::vector<Rule> rules;
+  size_t unsafe_rules = 0;  // All-gather rules left out for their channel count.
   // Why the profile is ignored, or why it is followed although it may not fit. Often empty.
   std::string remark;
 };

@@ -113,6 +113,11 @@ void Announce(const Setup& setup, const Tuner& tuner, const std::string& path, s
         "keeping NCCL from NVLS, because multicast does not work here; large reductions may be "
         "slower");
   }
+  if (setup.unsafe_rules > 0) {
+    SayOnce(absl::StrCat("ignoring the all-gather rules in ", path,
+                         " that ask for several channels: they can crash NCCL 2.29.2 and later; "
+                         "run `nccl-gate tune` again, or remove their channel counts"));
+  }
   const size_t count = tuner.rules.rule_count();
   const std::string profile = absl::StrCat("the tuning profile ", path, " for ", ranks, " ranks");
   if (count > 0) {
@@ -134,15 +139,18 @@ void SetUp(Tuner& tuner, const abi::Communicator& communicator, Trial* trial) {
   TunerView view = {};
   ncclGateCoreTunerView(reinterpret_cast<const void*>(communicator.logger), &view);
   if (!view.may_act) return;
-  const Situation situation = {.here = {.nccl = FormatNcclVersion(view.nccl_version),
-                                        .ranks = static_cast<int>(communicator.ranks),
-                                        .nodes = static_cast<int>(communicator.nodes),
-                                        .gpus = view.gpus,
-                                        .plan = view.conditions,
-                                        .links = LinkSettings()},
-                               .one_host = one_host,
-                               .multicast_works = view.multicast_works,
-                               .same_profile_on_all_hosts = IsTrue(Variable(kAllHostsVariable))};
+  const Situation situation = {
+      .here = {.nccl = FormatNcclVersion(view.nccl_version),
+               .ranks = static_cast<int>(communicator.ranks),
+               .nodes = static_cast<int>(communicator.nodes),
+               .gpus = view.gpus,
+               .plan = view.conditions,
+               .links = LinkSettings()},
+      .one_host = one_host,
+      .multicast_works = view.multicast_works,
+      .same_profile_on_all_hosts = IsTrue(Variable(kAllHostsVariable)),
+      .all_gather_takes_channels =
+          view.nccl_version != 0 && view.nccl_version < nccl::Version(2, 29, 2)};
   const Setup setup = ChooseSetup(situation, ProcessProfile(path));
 
   tuner.rules = RuleIndex(setup.rules, situation.here.ranks, situation.here.nodes);

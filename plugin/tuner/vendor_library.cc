@@ -32,13 +32,15 @@ void* OpenPlugin(std::string_view kind, const std::string& name,
   return Open(absl::StrCat("libnccl-", kind, "-", name, ".so"), directories, flags);
 }
 
-// NCCL has opened its net plugin by now, and closed those that it has no use for.
+// NCCL has opened its net plugin by now, and closed those that it has no use for. Of several,
+// it would take the tuner of the last.
 void* LoadedNetPlugin(const std::vector<std::string>& directories) {
   const char* variable = std::getenv("NCCL_NET_PLUGIN");
   const std::vector<std::string> names =
       absl::StrSplit(variable == nullptr ? "libnccl-net.so" : variable, ',', absl::SkipEmpty());
-  for (const std::string& name : names) {
-    if (void* library = OpenPlugin("net", name, directories, RTLD_NOLOAD)) return library;
+  for (auto name = names.rbegin(); name != names.rend(); ++name) {
+    if (*name == "gate" || absl::StrContains(*name, "libnccl-net-gate")) continue;
+    if (void* library = OpenPlugin("net", *name, directories, RTLD_NOLOAD)) return library;
   }
   return nullptr;
 }

@@ -86,6 +86,13 @@ class Profile(GpuCase):
     def test_2_32_3(self):
         self.check("2.32.3")
 
+    def test_grouped_broadcasts_survive_an_all_gather_rule_with_many_channels(self):
+        rules = self.directory / "rules.csv"
+        rules.write_text("allgather,0,1G,ring,simple,32,-1,-1\n")
+        self.env.update(NCCL_GATE_PROFILE=rules, NCCL_GATE_PROFILE_ALL_HOSTS=1)
+        run = self.gated("2.30.7", "hosts", "broadcasts", NCCL_MAX_NCHANNELS=2)
+        self.assertIn("ignoring the all-gather rules", run.errors)
+
 
 class Tune(GpuCase):
     def test_every_choice_gives_right_results(self):

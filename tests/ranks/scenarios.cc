@@ -106,6 +106,30 @@ void Split(const Stage& stage) {
       [&] { Sums(stage, kMiB); });
 }
 
+// An uneven all-gather is written like this, and NCCL asks a tuner about it as one.
+void Broadcasts(const Stage& stage) {
+  const Rank& rank = stage.rank;
+  constexpr size_t kWords = kMiB / sizeof(uint32_t);
+  rank.Check(rank.driver.cuMemsetD32(rank.input, 1 + rank.index, kWords), "cuMemsetD32");
+  rank.Check(rank.driver.cuCtxSynchronize(), "cuCtxSynchronize");
+  stage.meeting.AwaitAll();
+  rank.Check(rank.nccl.GroupStart(), "ncclGroupStart");
+  for (int root = 0; root < rank.count; ++root) {
+    rank.Check(rank.nccl.Broadcast(Pointer(rank.input), Pointer(rank.output + root * kMiB), kWords,
+                                   nccl::kInt32, root, rank.comm, rank.stream),
+               "ncclBroadcast");
+  }
+  rank.Check(rank.nccl.GroupEnd(), "ncclGroupEnd");
+  rank.Wait();
+  stage.meeting.AwaitAll();
+  std::vector<uint32_t> words(rank.count * kWords);
+  rank.Check(rank.driver.cuMemcpyDtoH(words.data(), rank.output, rank.count * kMiB),
+             "cuMemcpyDtoH");
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i] != 1 + i / kWords) throw std::runtime_error("a broadcast is wrong");
+  }
+}
+
 nccl::Comm StartNonBlocking(const Rank& rank, const nccl::UniqueId& id) {
   Config config;
   nccl::Comm comm = nullptr;
@@ -216,6 +240,7 @@ const std::map<std::string, void (*)(const Stage&)>& Scenarios() {
       {"second", [](const Stage& stage) { Nest(stage, 1); }},
       {"forty", [](const Stage& stage) { Nest(stage, 39); }},
       {"split", Split},
+      {"broadcasts", Broadcasts},
       {"abort-init", AbortInit},
       {"lose-rank", LoseRank},
       {"window", Window},

@@ -64,6 +64,26 @@ TEST_P(Plugin, FollowsAProfileWithinItsSizes) {
   EXPECT_THAT(core().log, ElementsAre(HasSubstr("following the tuning profile")));
 }
 
+TEST_P(Plugin, GivesAnAllGatherNoChannelCountThatCanCrashNccl) {
+  UseProfile("allgather,0,4M,ring,simple,32,-1,-1\n");
+  const auto chosen = [&] {
+    const abi::Call call = {static_cast<int>(Collective::kAllGather), kMiB, 1, 0};
+    return Describe(*Start().Ask(call, UsualCosts()).choice);
+  };
+  EXPECT_EQ(chosen(), kNcclsChoice);
+  EXPECT_THAT(core().log, ElementsAre(HasSubstr("ignoring the all-gather rules")));
+  core().view.nccl_version = nccl::Version(2, 28, 9);
+  EXPECT_EQ(chosen(), "ring/simple, 32 channels");
+}
+
+TEST_P(Plugin, FollowsAStoredProfileWhosePlanIsNowWordedDifferently) {
+  core().view.conditions = "NCCL_P2P_LEVEL=NVB";
+  UseProfile(R"({"schema": 1, "measured_under": {"nccl": "2.30.7", "ranks": 2, "nodes": 1,
+      "gpus": "NVIDIA H100", "plan": "NCCL_P2P_LEVEL=NVL shared-memory", "links": ""}, "rules": [
+      {"collective": "allreduce", "algorithm": "ring", "protocol": "simple", "channels": 2}]})");
+  EXPECT_EQ(Chosen(Start()), kProfilesChoice);
+}
+
 TEST_P(Plugin, IgnoresAProfileFromElsewhereAndSaysWhy) {
   UseStoredProfile();
   ExpectIgnored(Start(4), "ranks 2 (here 4)");
@@ -154,6 +174,19 @@ TEST_P(Plugin, FindsTheTunerInsideALoadedNetPlugin) {
   LoadVendor(GetParam(), "net.so");
   EXPECT_EQ(Chosen(Start()), kVendorsChoice);
   EXPECT_THAT(core().log, IsEmpty());
+}
+
+TEST_P(Plugin, FindsTheVendorsNetPluginOnEitherSideOfTheGates) {
+  Set("NCCL_GATE_VENDOR_TUNER", "");
+  LoadVendor(GetParam(), "net.so");
+  OpenCopy("libnccl-tuner-stand-in.so", "libnccl-net-gate.so");
+  const std::string vendor = sandbox_.Path("net.so");
+  const std::string gate = sandbox_.Path("libnccl-net-gate.so");
+  for (const std::string& list :
+       {absl::StrCat(gate, ",", vendor), absl::StrCat(vendor, ",", gate)}) {
+    Set("NCCL_NET_PLUGIN", list);
+    EXPECT_EQ(Chosen(Start()), kVendorsChoice) << list;
+  }
 }
 
 // This program stands for NCCL here, and has such a directory on its run path.

@@ -34,7 +34,7 @@ class Dice {
               AnyOr(kRanks << Below(2)),
               AnyOr(1 + Below(2)),
               AnyOr(Below(2))};
-      rule.choice.channels = Below(5);
+      rule.choice.channels = Below(rule.collective == Collective::kAllGather ? 2 : 5);
     }
     return rules;
   }
