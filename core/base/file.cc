@@ -21,8 +21,11 @@ namespace nccl_gate {
 absl::Status ErrnoError(std::string_view what) {
   const int error = errno;
   char buffer[128];
-  return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
-          absl::StrCat(what, ": ", strerror_r(error, buffer, sizeof buffer))};
+  const std::string message = absl::StrCat(what, ": ", strerror_r(error, buffer, sizeof buffer));
+  if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS) {
+    return absl::ResourceExhaustedError(message);
+  }
+  return error == ENOENT ? absl::NotFoundError(message) : absl::UnavailableError(message);
 }
 
 absl::StatusOr<std::string> ReadAll(int fd, std::string_view name, size_t limit) {

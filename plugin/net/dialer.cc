@@ -3,9 +3,10 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "core/base/descriptor_passing.h"
-#include "core/base/file.h"
 #include "plugin/net/ring.h"
 #include "plugin/net/sockets.h"
 
@@ -25,14 +26,19 @@ absl::StatusOr<std::optional<Link>> Dialer::Poll() {
   if (Clock::now() < attempt_at_) return std::nullopt;
   absl::StatusOr<std::optional<Link>> link = PollAttempt();
   if (link.ok()) return link;
+  // A missing route is a silent machine, and gets as long to come back.
+  const bool awaits_route = absl::IsNotFound(link.status()) && greeted_ == 0 &&
+                            Clock::now() - started_at_ < settings_.timeout;
   sockets_.clear();
   memory_.Reset();
   greeted_ = 0;
-  if (++attempt_ == kAttempts || absl::IsDeadlineExceeded(link.status())) {
-    return absl::UnavailableError(absl::StrCat("cannot connect to ", handle_.address.ToString(),
-                                               ": ", link.status().message()));
+  if (!awaits_route && (++attempt_ == kAttempts || absl::IsDeadlineExceeded(link.status()))) {
+    const std::string message = absl::StrCat("cannot connect to ", handle_.address.ToString(), ": ",
+                                             link.status().message());
+    return absl::IsResourceExhausted(link.status()) ? absl::ResourceExhaustedError(message)
+                                                    : absl::UnavailableError(message);
   }
-  attempt_at_ = Clock::now() + attempt_ * kPauseStep;
+  attempt_at_ = Clock::now() + std::max<int>(attempt_, 1) * kPauseStep;
   return std::nullopt;
 }
 
@@ -101,7 +107,7 @@ absl::Status Dialer::GreetOverTcp() {
                       .role = static_cast<uint8_t>(greeted_)};
     // A failed connect shows here. A new socket has room for these few bytes.
     if (SendValue(socket, hello)) continue;
-    return errno == ETIMEDOUT ? absl::DeadlineExceededError("no answer") : ErrnoError("connect");
+    return ConnectError();
   }
   return absl::OkStatus();
 }

@@ -36,6 +36,7 @@ class Dialer {
   const Handle handle_;
   const Route route_;
   const Settings settings_;
+  const Clock::time_point started_at_ = Clock::now();
 
   uint8_t attempt_ = 0;
   Clock::time_point attempt_at_;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
@@ -50,6 +51,13 @@ UniqueFd OpenLocal(const LocalAddress& place, Call call) {
 
 }  // namespace
 
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 
 bool IsReady(int socket, short events) {
@@ -71,6 +79,13 @@ absl::StatusOr<UniqueFd> ListenTcp(Address& address, unsigned interface_index) {
   return socket;
 }
 
+absl::Status ConnectError() {
+  if (errno == ETIMEDOUT) return absl::DeadlineExceededError("no answer");
+  const bool has_no_route = errno == EHOSTUNREACH || errno == ENETUNREACH;
+  const absl::Status error = ErrnoError("connect");
+  return has_no_route ? absl::NotFoundError(error.message()) : error;
+}
+
 absl::StatusOr<UniqueFd> ConnectTcp(const Address& address, unsigned interface_index) {
   sockaddr_storage storage{};
   const socklen_t length = address.Fill(storage, interface_index);
@@ -79,7 +94,7 @@ absl::StatusOr<UniqueFd> ConnectTcp(const Address& address, unsigned interface_i
   TrySetOption(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   if (connect(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0 &&
       errno != EINPROGRESS && errno != EINTR) {
-    return ErrnoError("connect");
+    return ConnectError();
   }
   return socket;
 }

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/variables.h"
 #include "plugin/net/rdma.h"
+#include "plugin/net/sockets.h"
 #include "plugin/net/vendor_plugin.h"
 
 namespace nccl_gate::net {
@@ -45,6 +46,7 @@ Startup StartNetwork(const void* nccl_address, bool may_act) {
     }
     if (devices.empty()) startup.summary = "Standing aside: no network interface matches";
   }
+  if (!devices.empty()) RaiseDescriptorLimit();
   startup.network = std::make_unique<Network>(std::move(settings), std::move(devices));
   return startup;
 }

@@ -78,6 +78,16 @@ class Namespaces(PeerTest):
         self.assertEqual(sender.answer(20), REMOTE_ERROR)
         self.assertEqual(receiver.answer(20), REMOTE_ERROR)
 
+    def test_a_route_that_comes_back_within_the_timeout(self):
+        sender, receiver = self.machines(NCCL_GATE_NET_TIMEOUT="60")
+        handle = receiver.listen()
+        sender.ip("route add unreachable 10.0.0.2")
+        sender.tell("connect", handle.hex())
+        self.assertEqual(sender.answer(4), "no answer", sender.log())
+        sender.ip("route del unreachable 10.0.0.2")
+        self.assertEqual([receiver.ask("accept"), sender.answer()], ["ok", "ok"], sender.log())
+        self.transfer(sender, receiver)
+
     def test_unreachable_listener(self):
         sender, receiver = self.machines(NCCL_GATE_NET_TIMEOUT="2")
         handle = receiver.listen()

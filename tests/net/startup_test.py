@@ -1,5 +1,6 @@
 """When the plugin offers devices, and what it asks of the core."""
 
+import resource
 import shutil
 
 from peers import BUILD, INVALID_USAGE, PLUGIN, PeerTest, main, needs_namespaces
@@ -27,6 +28,20 @@ class Startup(PeerTest):
                 program="net_peer_with_real_core", NCCL_GATE_MODE=mode, NCCL_GATE_CACHE_DIR=cache
             )
             self.assertEqual(peer.ask("init"), answer, peer.log())
+
+    def test_raises_the_descriptor_limit_only_if_it_takes_over(self):
+        for core, soft in (("passive", 256), ("", 512)):
+            peer = self.peer(prefix=["prlimit", "--nofile=256:512"], SCRIPTED_CORE=core)
+            peer.ask("init")
+            self.assertRegex(peer.proc("limits").read_text(), rf"open files +{soft} +512")
+
+    def test_having_no_descriptor_left_is_not_blamed_on_the_peer(self):
+        handle = self.started().listen()
+        sender = self.started(NCCL_GATE_NET_SHM="0")
+        limit = resource.prlimit(sender.process.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(sender.process.pid, resource.RLIMIT_NOFILE, (6, limit[1]))
+        self.assertEqual(sender.ask("connect", handle.hex()), "error 2", sender.log())
+        resource.prlimit(sender.process.pid, resource.RLIMIT_NOFILE, limit)
 
     def test_refusal_fails_every_communicator(self):
         peer = self.peer(SCRIPTED_CORE="refuses")
