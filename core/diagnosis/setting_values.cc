@@ -126,11 +126,15 @@ std::optional<std::string> StrayCharacters(const std::string& value) {
   return std::nullopt;
 }
 
-std::optional<std::string> WordMistake(const std::string& value, Kind kind) {
+std::optional<std::string> WordMistake(std::string value, Kind kind, int nccl_version) {
+  const auto is_before = [&](int version) { return nccl_version != 0 && nccl_version < version; };
+  if (kind == Kind::kDebugLevel && !is_before(23007)) absl::StripAsciiWhitespace(&value);
+  if (value.empty()) return std::nullopt;
   if (kind == Kind::kLevel && absl::ascii_isdigit(value[0])) return std::nullopt;
   if (auto stray = StrayCharacters(value)) return stray;
   if (kind == Kind::kLevel &&
-      !IsOneOf(value, {"LOC", "NVL", "NVB", "C2C", "PIX", "PXB", "P2C", "PXN", "PHB", "SYS"})) {
+      !IsOneOf(value, {"LOC", "NVL", "NVB", "PIX", "PXB", "PXN", "PHB", "SYS"}) &&
+      (value != "C2C" || is_before(22602)) && (value != "P2C" || is_before(22703))) {
     return "NCCL ignores that; write LOC, NVL, PIX, PXB, PHB or SYS, in upper case";
   }
   if (kind == Kind::kDebugLevel &&
@@ -167,7 +171,8 @@ std::optional<std::string> SettingMistake(const UserSettings& settings, const st
     return std::nullopt;
   }
 
-  if (kind != Kind::kNumber && kind != Kind::kExactlyOne) return WordMistake(setting->value, kind);
+  if (kind != Kind::kNumber && kind != Kind::kExactlyOne)
+    return WordMistake(setting->value, kind, nccl_version);
   const std::optional<int64_t> number = settings.Integer(name);
   if (auto mistake = NumberMistake(setting->value, number)) return mistake;
   if (kind == Kind::kExactlyOne && number != 0 && number != 1) return "NCCL acts on 1 only";

@@ -34,6 +34,14 @@ std::string Value(const UserSettings& settings, const char* name) {
   return setting == nullptr ? "unset" : setting->value;
 }
 
+TEST(SettingsAdvice, KnowsWhichReleaseTakesAValue) {
+  for (const auto& [line, before, from] :
+       {std::tuple{"NCCL_P2P_LEVEL=P2C\n", 22602, 22703}, {"NCCL_DEBUG=INFO \n", 22809, 23007}}) {
+    EXPECT_THAT(Advise(line, before), Contains(HasSubstr("NCCL_"))) << line;
+    EXPECT_THAT(Advise(line, from), IsEmpty()) << line;
+  }
+}
+
 TEST(UserSettings, ParsesNumbersAsNcclDoes) {
   const std::pair<const char*, std::optional<int64_t>> cases[] = {
       {"1", 1},     {" -2 ", -2},       {"0x10", 16},
