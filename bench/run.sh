@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # usage: [BUILD=DIR] [RESULTS=DIR] [NCCL=LIBNCCL] run.sh [PART...]
 # Measures each part into RESULTS/PART.json; the part `page` then writes docs/benchmarks.md.
-# Needs a build with the tests. The GPU parts need NCCL 2.30.3 to 2.31, and `page` matplotlib.
+# Needs a build with the tests. The GPU parts need NCCL 2.30.3 to 2.31, `explain` GNU time, and
+# `page` matplotlib.
 set -euo pipefail
 bench=$(dirname "$(realpath "$0")")
 build=$(realpath "${BUILD:-$bench/../build}")

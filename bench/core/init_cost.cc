@@ -42,12 +42,13 @@ void Main(const char* nccl_path, const char* gate_path) {
   const auto init = reinterpret_cast<decltype(nccl.CommInitRank)>(dlsym(gate, "ncclCommInitRank"));
   nccl::Comm none = nullptr;
   const double later = Milliseconds([&] { init(&none, 1, id, -1); });
+  if (dlsym(gate, "ncclAllReduce") != dlsym(nccl.handle, "ncclAllReduce")) {
+    throw std::runtime_error("ncclAllReduce is not NCCL's own");
+  }
   std::printf(
-      R"({"load_ms": %f, "first_ms": %f, "later_ms": %f, "nccl_ms": %f, "resident_kib": %ld, )"
-      R"("all_reduce_is_nccl": %d})"
+      R"({"load_ms": %f, "first_ms": %f, "later_ms": %f, "nccl_ms": %f, "resident_kib": %ld})"
       "\n",
-      load, first, later, own, resident,
-      dlsym(gate, "ncclAllReduce") == dlsym(nccl.handle, "ncclAllReduce") ? 1 : 0);
+      load, first, later, own, resident);
   rank.Leave();
 }
 

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import random
+import re
 import statistics
 import subprocess
 import tempfile
@@ -22,6 +23,7 @@ class Arm:
     """One set-up. The arms `stock` and `control` are the same, and show the noise."""
 
     name: str
+    via: str = ""  # The transport that NCCL must choose.
     faults: str = ""
     gate: bool = False
     small_shm: bool = False
@@ -30,21 +32,21 @@ class Arm:
 
 COMPARISONS = {
     "pools": [
-        Arm("stock"),
-        Arm("control"),
-        Arm("gate", gate=True),
-        Arm("repaired", "no-pools", True),
+        Arm("stock", "P2P"),
+        Arm("control", "P2P"),
+        Arm("gate", "P2P", gate=True),
+        Arm("repaired", "P2P", "no-pools", gate=True),
     ],
     # With legacy IPC and VMM withheld, two ranks of one GPU use the SHM transport.
     "shm": [
-        Arm("stock", "no-vmm,no-ipc"),
-        Arm("control", "no-vmm,no-ipc"),
-        Arm("repaired", "no-vmm,no-ipc", True, small_shm=True),
+        Arm("stock", "SHM", "no-vmm,no-ipc"),
+        Arm("control", "SHM", "no-vmm,no-ipc"),
+        Arm("repaired", "SHM", "no-vmm,no-ipc", gate=True, small_shm=True),
     ],
     "switches": [
-        Arm("stock", "lying-vmm,no-ipc", settings=HAND_SET),
-        Arm("control", "lying-vmm,no-ipc", settings=HAND_SET),
-        Arm("repaired", "lying-vmm,no-ipc", True),
+        Arm("stock", "NET", "lying-vmm,no-ipc", settings=HAND_SET),
+        Arm("control", "NET", "lying-vmm,no-ipc", settings=HAND_SET),
+        Arm("repaired", "SHM", "lying-vmm,no-ipc", gate=True),
     ],
 }
 
@@ -82,10 +84,20 @@ class Bench:
                 "sh",
                 *command,
             ]
-        env = self.environment(arm, f"cache-{arm.faults}")
+        env = self.environment(arm, f"cache-{arm.faults}") | {
+            "NCCL_DEBUG": "INFO",
+            "NCCL_DEBUG_SUBSYS": "INIT",
+            "NCCL_DEBUG_FILE": str(self.scratch / f"log-{arm.name}.%p"),
+        }
         return subprocess.Popen(
             command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
+
+    def check_transport(self, arm: Arm) -> None:
+        log = "".join(path.read_text() for path in self.scratch.glob(f"log-{arm.name}.*"))
+        used = set(re.findall(r" via (\w+)", log))
+        if used != {arm.via}:
+            raise RuntimeError(f"{arm.name}: expected {arm.via}, but NCCL used {used}")
 
     def compare(
         self, arms: list[Arm], sizes: list[int], copies: int, rounds: int
@@ -94,6 +106,8 @@ class Bench:
         timers = [(arm.name, self.start(arm)) for _ in range(copies) for arm in arms]
         for _, timer in timers:
             read_number(timer)
+        for arm in arms:
+            self.check_transport(arm)
         samples: dict[str, dict[int, list[float]]] = {
             arm.name: {size: [] for size in sizes} for arm in arms
         }
@@ -119,7 +133,7 @@ class Bench:
         ]
         runs: dict[str, list[dict[str, float]]] = {"cold": [], "warm": []}
         for round_number in range(rounds):
-            env = self.environment(Arm("init", faults), f"init-{faults}-{round_number}")
+            env = self.environment(Arm("init", faults=faults), f"init-{faults}-{round_number}")
             for results in runs.values():
                 results.append(
                     json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
@@ -132,7 +146,7 @@ class Bench:
 
 def read_number(timer: "subprocess.Popen[str]") -> float:
     assert timer.stdout is not None
-    return float(timer.stdout.readline())
+    return float(next(line for line in timer.stdout if not line.startswith("NCCL version")))
 
 
 def summarise(times: list[float]) -> list[float]:

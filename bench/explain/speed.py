@@ -4,7 +4,6 @@ Times `nccl-gate explain` on 1 GiB logs of several shapes, each with its cause a
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -30,14 +29,19 @@ def measure(command: Path, line: str, encoding: str) -> dict[str, float]:
             log.write(block)
         log.write(CAUSE.encode(encoding))
         log.flush()
-        seconds = []
+        seconds, peaks = [], []
         for _ in range(3):
-            process = subprocess.Popen([command, "explain", log.name], stdout=subprocess.PIPE)
-            _, _, usage = os.wait4(process.pid, 0)
-            assert process.stdout and process.stdout.read().startswith(b"no-memory-pools")
-            seconds.append(usage.ru_utime + usage.ru_stime)
-    # The peak includes this interpreter, from which the command was forked.
-    return {"seconds": round(statistics.median(seconds), 2), "peak_mib": usage.ru_maxrss // 1024}
+            # A direct child would report the peak of this interpreter, from which it was forked.
+            timed = ["time", "--format=%U %S %M", str(command), "explain", log.name]
+            run = subprocess.run(timed, capture_output=True, text=True)
+            assert run.stdout.startswith("no-memory-pools"), run.stderr
+            user, system, peak_kib = map(float, run.stderr.split()[-3:])
+            seconds.append(user + system)
+            peaks.append(peak_kib / 1024)
+    return {
+        "seconds": round(statistics.median(seconds), 2),
+        "peak_mib": round(statistics.median(peaks), 1),
+    }
 
 
 if __name__ == "__main__":

@@ -7,9 +7,8 @@
 #include <chrono>
 #include <ctime>
 #include <iostream>
-#include <thread>
 
-#include "cli/doctor/rank.h"
+#include "cli/doctor/rank_processes.h"
 #include "core/base/text.h"
 
 namespace nccl_gate::test {
@@ -22,8 +21,6 @@ constexpr int kRanks = 2;
 constexpr size_t kLargest = 64 * kMiB;
 
 struct Shared {
-  std::string library;
-  nccl::UniqueId id{};
   std::barrier<> barrier{kRanks};
   size_t bytes = 0;
   int calls = 0;
@@ -71,12 +68,9 @@ void Measure(const Rank& gpu, int rank, uint32_t value, Shared& shared) {
   std::cout << in_calls.count() * 1e6 / shared.calls << " " << cpu / wall << "\n" << std::flush;
 }
 
-void RunRank(int rank, Shared& shared) try {
-  const nccl::Api api = ValueOrThrow(nccl::Api::Load(shared.library));
+void RunRank(const nccl::Api& api, int rank, Meeting& meeting, Shared& shared) {
   Rank gpu(api, 0, rank, kRanks, kLargest);
-  if (rank == 0) gpu.Check(gpu.nccl.GetUniqueId(&shared.id), "ncclGetUniqueId");
-  shared.barrier.arrive_and_wait();
-  gpu.Join(shared.id);
+  gpu.Join(meeting.NewId(gpu));
   for (uint32_t round = 1;; ++round) {
     if (rank == 0 && !(std::cin >> shared.bytes >> shared.calls >> shared.pause_ms))
       shared.calls = 0;
@@ -86,20 +80,19 @@ void RunRank(int rank, Shared& shared) try {
     Measure(gpu, rank, round, shared);
   }
   gpu.Leave();
-} catch (const std::exception& error) {
-  std::cerr << error.what() << "\n";
-  std::_Exit(1);  // The other rank would wait for ever.
 }
 
 }  // namespace
 }  // namespace nccl_gate::test
 
-int main(int argc, char** argv) {
-  if (argc != 2) {
-    std::cerr << "usage: net_all_reduce NCCL\n";
-    return 2;
-  }
-  nccl_gate::test::Shared shared{.library = argv[1]};
-  const std::jthread other([&] { RunRank(1, shared); });
-  RunRank(0, shared);
+int main(int argc, char** argv) try {
+  using namespace nccl_gate;
+  if (argc != 2) throw std::invalid_argument("usage: net_all_reduce NCCL");
+  const nccl::Api api = ValueOrThrow(nccl::Api::Load(argv[1]));
+  test::Shared shared;
+  return RunRanks(RankKind::kThreads, test::kRanks,
+                  [&](int rank, Meeting& meeting) { test::RunRank(api, rank, meeting, shared); });
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
 }

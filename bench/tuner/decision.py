@@ -19,6 +19,9 @@ OPTIONS = [
 def main(build: str) -> None:
     output = subprocess.check_output([Path(build, "bench/bin/decision_bench"), *OPTIONS])
     rows = json.loads(output)["benchmarks"]
+    for row in rows:
+        if row.get("error_occurred"):
+            sys.exit(f"{row['run_name']}: {row['error_message']}")
     repetitions = [row for row in rows if row["run_type"] == "iteration"]
     figures = {
         row["run_name"]: {"ns": round(row["cpu_time"], 1)}

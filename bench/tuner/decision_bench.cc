@@ -85,7 +85,9 @@ void Measure(benchmark::State& state, void* context, int ranks) {
   const auto locked = static_cast<double>(locks - locks_before);
   state.counters["allocations"] = allocated;
   state.counters["locks"] = locked;
-  state.counters["by_rule"] = {static_cast<double>(followed), benchmark::Counter::kAvgIterations};
+  if (ranks != kNoRules && followed != state.iterations()) {
+    state.SkipWithError("not every call was decided by a rule");
+  }
 }
 
 void Empty(benchmark::State& state) { Measure(state, nullptr, kNoRules); }
