@@ -25,7 +25,7 @@ absl::StatusOr<Facts> ProbeThisMachine() {
   } else {
     return path.status();
   }
-  facts.machine = ProbeMachine({});
+  facts.machine = ProbeMachine(ProbeScope(), Machine());
   facts.process = ReadProcessFacts();
   return facts;
 }

@@ -10,6 +10,8 @@
 #include "core/base/install_tree.h"
 #include "core/base/log.h"
 #include "core/base/variables.h"
+#include "core/diagnosis/settings_reader.h"
+#include "core/policy/policy.h"
 #include "core/probe/verdict.h"
 
 namespace nccl_gate::cli {
@@ -34,7 +36,9 @@ void AddOtherWaysIn(EnvironmentChanges& changes) {
 
 // Here the GPUs are all visible and still idle, which they may not be for a rank.
 void HandDownVerdict(EnvironmentChanges& changes) {
-  SharedVerdict verdict = HostVerdict();
+  // The program may yet raise NCCL_P2P_LEVEL, so pairs beyond NCCL's default reach are tried too.
+  SharedVerdict verdict =
+      HostVerdict(ScopeOf(ReadUserSettings(0), /*crosses_host_bridges_by_default=*/true));
   // A launcher may see no GPU although its ranks do.
   if (!verdict.machine.driver.works()) return;
   std::string facts = ValueToHandDown(verdict.machine);

@@ -53,12 +53,15 @@ Session* FindSession(const void* nccl_address) {
   return nullptr;
 }
 
-Session& OpenSession(const void* nccl_address) {
+Session& OpenSession(const void* nccl_address, Ranks ranks = {}) {
   if (Session* session = FindSession(nccl_address)) return *session;
   std::optional<Module> nccl = Module::Containing(nccl_address);
   if (!nccl) throw std::runtime_error("NCCL is not among the loaded objects");
-  if (!gate->verdict) gate->verdict = HostVerdict();
-  return gate->sessions.emplace_back(*std::move(nccl), gate->verdict->machine);
+  const auto probe = [](const ProbeScope& scope) -> const Machine& {
+    if (!gate->verdict) gate->verdict = HostVerdict(scope);
+    return gate->verdict->machine;
+  };
+  return gate->sessions.emplace_back(*std::move(nccl), ranks, probe);
 }
 
 // Runs `body` under the lock, if this NCCL has been through the gate.
@@ -69,12 +72,12 @@ void WithSession(const void* nccl_address, auto body) {
   });
 }
 
-nccl::Result Enter(const void* nccl_address, WayIn way) {
+nccl::Result Enter(const void* nccl_address, WayIn way, Ranks ranks = {}) {
   const Mode mode = CurrentMode();
   if (mode == Mode::kOff) return nccl::kSuccess;
   const std::lock_guard lock(gate->mutex);
   try {
-    Session& session = OpenSession(nccl_address);
+    Session& session = OpenSession(nccl_address, ranks);
     session.Enter(mode, way);
     if (mode != Mode::kStrict || !session.HasObjection()) return nccl::kSuccess;
   } catch (const std::exception& error) {
@@ -111,9 +114,10 @@ nccl::Result ncclGateCoreEnter(const void* nccl_address, WayIn way) {
   return AtBoundary(nccl::kSuccess, [&] { return Enter(nccl_address, way); });
 }
 
-nccl::Result ncclGateCoreCreate(const void* nccl_address, int ranks, nccl::Result (*create)(void*),
-                                void* context) {
-  const nccl::Result refusal = ncclGateCoreEnter(nccl_address, WayIn::kWrapper);
+nccl::Result ncclGateCoreCreate(const void* nccl_address, Ranks ranks,
+                                nccl::Result (*create)(void*), void* context) {
+  const nccl::Result refusal =
+      AtBoundary(nccl::kSuccess, [&] { return Enter(nccl_address, WayIn::kWrapper, ranks); });
   if (refusal != nccl::kSuccess) return refusal;
 
   std::optional<Watchdog> watchdog;
@@ -123,8 +127,9 @@ nccl::Result ncclGateCoreCreate(const void* nccl_address, int ranks, nccl::Resul
     watchdog.emplace(limit, [=] {
       static std::atomic_flag said;
       if (said.test_and_set()) return;
-      WithSession(nccl_address,
-                  [&](Session& session) { Log(ExplainWait(session.report(), limit, ranks)); });
+      WithSession(nccl_address, [&](Session& session) {
+        Log(ExplainWait(session.report(), limit, ranks.count));
+      });
     });
   });
   const nccl::Result result = create(context);

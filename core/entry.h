@@ -12,6 +12,12 @@ namespace nccl_gate {
 
 enum class WayIn : int { kWrapper, kEnvPlugin, kNetPlugin };
 
+// Those of a new communicator.
+struct Ranks {
+  int count = 0;  // Zero: not known.
+  bool all_in_this_process = false;
+};
+
 // What a tuner may go by. The same for all ranks of a host. The strings live as long as the
 // process.
 struct TunerView {
@@ -19,7 +25,7 @@ struct TunerView {
   bool may_act;            // False in the modes `report` and `off`, where nothing else is set.
   bool multicast_works;    // False only when it, VMM or descriptor sharing is proven broken.
   const char* gpus;        // The distinct models, sorted, joined by " + ".
-  const char* conditions;  // The plan's settings and repairs, as one canonical line.
+  const char* conditions;  // The plan's settings and pool repair, as one canonical line.
 };
 
 }  // namespace nccl_gate
@@ -42,10 +48,10 @@ NCCL_GATE_EXPORT void ncclGateCoreLog(const char* message);
 // What NCCL should see for a variable: the gate's value, or else the environment's.
 NCCL_GATE_EXPORT const char* ncclGateCoreSetting(const char* name);
 
-// Enters, then runs `create(context)`, an NCCL call that makes a communicator of `ranks` ranks
-// (0: not known), and watches over it.
+// Enters, then runs `create(context)`, an NCCL call that makes a communicator, and watches over it.
 NCCL_GATE_EXPORT nccl_gate::nccl::Result ncclGateCoreCreate(
-    const void* nccl_address, int ranks, nccl_gate::nccl::Result (*create)(void*), void* context);
+    const void* nccl_address, nccl_gate::Ranks ranks, nccl_gate::nccl::Result (*create)(void*),
+    void* context);
 
 // Says why a call has failed, once for each distinct failure. Makes no CUDA call and never probes.
 NCCL_GATE_EXPORT void ncclGateCoreExplain(const void* nccl_address, const void* caller);

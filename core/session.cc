@@ -20,6 +20,7 @@ namespace nccl_gate {
 namespace {
 
 constexpr const char* kTunerSetting = "NCCL_TUNER_PLUGIN";
+constexpr int kFirstWithEnvPlugins = nccl::Version(2, 28, 7);
 
 Library Examine(const Module& nccl) {
   Library library = ReadLibraryFile(nccl.path()).value_or(Library{.path = nccl.path()});
@@ -37,20 +38,28 @@ Library Examine(const Module& nccl) {
 std::string DescribeConditions(const Plan& plan) {
   std::vector<std::string> parts;
   parts.reserve(plan.settings.size());
-  for (const auto& [name, value] : plan.settings) parts.push_back(absl::StrCat(name, "=", value));
-  // The other repairs are each process's own affair.
-  for (const Repair repair : {Repair::kMemoryPools, Repair::kSharedMemory}) {
-    if (plan.repairs.contains(repair)) parts.emplace_back(kRepairNames[static_cast<int>(repair)]);
+  for (const auto& [name, value] : plan.settings) {
+    // Profiles are measured without windows.
+    if (name != "NCCL_WIN_ENABLE") parts.push_back(absl::StrCat(name, "=", value));
+  }
+  // The other repairs go by each process's own limits and GPUs, so ranks may differ in them.
+  if (plan.repairs.contains(Repair::kMemoryPools)) {
+    parts.emplace_back(kRepairNames[static_cast<int>(Repair::kMemoryPools)]);
   }
   return absl::StrJoin(parts, " ");
 }
 
 }  // namespace
 
-Session::Session(Module nccl, const Machine& machine) : nccl_(std::move(nccl)) {
+Session::Session(Module nccl, Ranks ranks,
+                 const std::function<const Machine&(const ProbeScope&)>& probe)
+    : nccl_(std::move(nccl)) {
   const Library library = Examine(nccl_);
-  report_.facts = {.machine = machine, .process = ReadProcessFacts(), .library = library};
   const UserSettings user = ReadUserSettings(library.version);
+  const Machine& machine = probe(ScopeOf(user, HasAmdCpu()));
+  report_.facts = {.machine = machine, .process = ReadProcessFacts(), .library = library};
+  report_.facts.process.holds_all_ranks = ranks.all_in_this_process;
+  if (const UserSetting* name = user.Find("NCCL_ENV_PLUGIN")) env_plugin_name_ = name->value;
   user_named_tuner_ = user.Find(kTunerSetting) != nullptr;
   is_supported_ = library.version == 0 || library.version >= nccl::kOldestSupported;
   if (is_supported_) report_.plan = MakePlan(report_.facts, user);
@@ -98,13 +107,16 @@ void Session::Apply(WayIn way) {
   std::map<std::string, std::string> settings = report_.plan.settings;
   if (!settings.empty() && way == WayIn::kWrapper) {
     const absl::StatusOr<Driver> driver = Driver::Load();
-    arrived_late_ = driver.ok() && HasStartedCuda(nccl_, *driver);
+    arrived_late_ = driver.ok() && HasBegunAnInit(nccl_, *driver);
   }
   if (!user_named_tuner_ && !Variable(kProfileVariable).empty()) {
     settings[kTunerSetting] = InstalledPath("lib/libnccl-tuner-gate.so");
   }
   if (!settings.empty()) {
-    const absl::Status served = ServeSettings(nccl_, settings);
+    absl::Status served = ServeSettings(nccl_, settings);
+    if (served.ok() && tuner_view().nccl_version >= kFirstWithEnvPlugins) {
+      served = CheckNoOtherEnvPlugin(env_plugin_name_);
+    }
     // The env plugin is asked for every setting in any case.
     if (!served.ok() && way != WayIn::kEnvPlugin) NoteFailure("the settings", served);
   }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "core/entry.h"
+#include "core/probe/scope.h"
 #include "core/repair/module.h"
 #include "core/report/report.h"
 
@@ -11,8 +13,8 @@ namespace nccl_gate {
 // The gate's dealings with one loaded NCCL. Not thread-safe.
 class Session {
  public:
-  // Plans, and changes nothing.
-  Session(Module nccl, const Machine& machine);
+  // Plans for a first communicator of these ranks, and changes nothing.
+  Session(Module nccl, Ranks ranks, const std::function<const Machine&(const ProbeScope&)>& probe);
 
   const Module& nccl() const { return nccl_; }
   const Report& report() const { return report_; }
@@ -34,6 +36,7 @@ class Session {
   Module nccl_;
   Report report_;
   bool user_named_tuner_ = false;
+  std::string env_plugin_name_;
   bool is_supported_ = true;
   bool announced_ = false;
   bool arrived_late_ = false;

@@ -18,7 +18,8 @@ Result Missing(const char* name, const Next& next) {
 
 // The arguments must have the types of NCCL's parameters.
 template <typename... Arguments>
-Result Create(const char* name, const void* caller, int ranks, Arguments... arguments) {
+Result Create(const char* name, const void* caller, nccl_gate::Ranks ranks,
+              Arguments... arguments) {
   const Next next = FindNext(name, caller);
   if (next.function == nullptr) return Missing(name, next);
   auto call = [&] {
@@ -43,35 +44,35 @@ Result AfterEntering(const char* name, const void* caller, Arguments... argument
 #define THIS_CALL __func__, __builtin_return_address(0)
 
 NCCL_GATE_EXPORT Result ncclCommInitRank(Comm* comm, int ranks, UniqueId id, int rank) {
-  return Create(THIS_CALL, ranks, comm, ranks, id, rank);
+  return Create(THIS_CALL, {ranks}, comm, ranks, id, rank);
 }
 
 NCCL_GATE_EXPORT Result ncclCommInitRankConfig(Comm* comm, int ranks, UniqueId id, int rank,
                                                void* config) {
-  return Create(THIS_CALL, ranks, comm, ranks, id, rank, config);
+  return Create(THIS_CALL, {ranks}, comm, ranks, id, rank, config);
 }
 
 NCCL_GATE_EXPORT Result ncclCommInitRankScalable(Comm* comm, int ranks, int rank, int id_count,
                                                  UniqueId* ids, void* config) {
-  return Create(THIS_CALL, ranks, comm, ranks, rank, id_count, ids, config);
+  return Create(THIS_CALL, {ranks}, comm, ranks, rank, id_count, ids, config);
 }
 
 NCCL_GATE_EXPORT Result ncclCommInitAll(Comm* comms, int ranks, const int* devices) {
-  return Create(THIS_CALL, ranks, comms, ranks, devices);
+  return Create(THIS_CALL, {.count = ranks, .all_in_this_process = true}, comms, ranks, devices);
 }
 
 NCCL_GATE_EXPORT Result ncclCommSplit(Comm parent, int colour, int key, Comm* comm, void* config) {
-  return Create(THIS_CALL, 0, parent, colour, key, comm, config);
+  return Create(THIS_CALL, {}, parent, colour, key, comm, config);
 }
 
 NCCL_GATE_EXPORT Result ncclCommShrink(Comm parent, int* excluded, int excluded_count, Comm* comm,
                                        void* config, int flags) {
-  return Create(THIS_CALL, 0, parent, excluded, excluded_count, comm, config, flags);
+  return Create(THIS_CALL, {}, parent, excluded, excluded_count, comm, config, flags);
 }
 
 NCCL_GATE_EXPORT Result ncclCommGrow(Comm parent, int ranks, const UniqueId* id, int rank,
                                      Comm* comm, void* config) {
-  return Create(THIS_CALL, ranks, parent, ranks, id, rank, comm, config);
+  return Create(THIS_CALL, {ranks}, parent, ranks, id, rank, comm, config);
 }
 
 NCCL_GATE_EXPORT Result ncclMemAlloc(void** memory, size_t bytes) {

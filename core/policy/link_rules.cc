@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "core/nccl/abi.h"
 #include "core/policy/planner.h"
 
 namespace nccl_gate {
@@ -21,9 +22,9 @@ struct Reach {
   bool chosen_by_user = false;
 };
 
-Reach ReachOfP2p(const Planner& planner) {
-  if (planner.Effective("NCCL_P2P_DISABLE", 0) == 1) return {};
-  if (const UserSetting* level = planner.user.Find("NCCL_P2P_LEVEL")) {
+Reach ReachOfP2p(const UserSettings& user, bool crosses_host_bridges_by_default) {
+  if (user.Integer("NCCL_P2P_DISABLE") == 1) return {};
+  if (const UserSetting* level = user.Find("NCCL_P2P_LEVEL")) {
     static constexpr std::pair<const char*, std::optional<Path>> kNamed[] = {
         {"LOC", std::nullopt}, {"NVL", Path::kNvl}, {"NVB", Path::kNvl}, {"C2C", Path::kNvl},
         {"PIX", Path::kPix},   {"PXB", Path::kPxb}, {"P2C", Path::kPxb}, {"PXN", Path::kPxb},
@@ -37,7 +38,35 @@ Reach ReachOfP2p(const Planner& planner) {
       return {number == 0 ? std::nullopt : std::optional(static_cast<Path>(number)), true};
     }
   }
-  return {planner.machine.amd_cpu ? Path::kSys : Path::kPxb};
+  return {crosses_host_bridges_by_default ? Path::kSys : Path::kPxb};
+}
+
+Reach ReachOfP2p(const Planner& planner) {
+  if (planner.Effective("NCCL_P2P_DISABLE", 0) == 1) return {};
+  return ReachOfP2p(planner.user, planner.machine.amd_cpu);
+}
+
+// NVB is NVLink too, relayed by a third GPU.
+const char* LevelName(Path path) {
+  return path == Path::kNvl ? "NVB" : kPathNames[static_cast<int>(path)];
+}
+
+// NCCL looks for NVLS routes only there, so elsewhere forcing it on does no harm.
+bool IsHopperOnNvSwitch(const Planner& planner) {
+  return AnyLink(planner, [](const Link& link) { return link.path == Path::kNvl; }) &&
+         planner.AllGpus(
+             [](const Gpu& gpu) { return gpu.architecture >= 90 && !gpu.nvlink_bridged; });
+}
+
+// From 2.28.7, windows map every peer that the driver offers, whatever the P2P settings.
+void KeepWindowsOffBrokenLinks(Planner& planner, const std::string& evidence) {
+  if (!planner.NcclFrom(nccl::Version(2, 28, 7)) || !planner.UsesCuMem() ||
+      planner.Effective("NCCL_WIN_ENABLE", 1) == 0) {
+    return;
+  }
+  planner.TurnOff(Cause::kP2pBroken, evidence,
+                  {"NCCL_WIN_ENABLE", "0", "registered windows count as ordinary buffers"},
+                  planner.user.Integer("NCCL_WIN_ENABLE").has_value());
 }
 
 void DisableP2p(Planner& planner, Cause cause, const std::string& evidence) {
@@ -46,6 +75,12 @@ void DisableP2p(Planner& planner, Cause cause, const std::string& evidence) {
 }
 
 }  // namespace
+
+ProbeScope ScopeOf(const UserSettings& user, bool crosses_host_bridges_by_default) {
+  return {.farthest_p2p = ReachOfP2p(user, crosses_host_bridges_by_default).farthest,
+          .multicast = user.Integer("NCCL_NVLS_ENABLE") != 0,
+          .host_memory = user.Integer("NCCL_CUMEM_HOST_ENABLE") != 0};
+}
 
 void PlanMulticast(Planner& planner) {
   const int64_t setting = planner.Effective("NCCL_NVLS_ENABLE", 2);
@@ -59,7 +94,7 @@ void PlanMulticast(Planner& planner) {
     std::optional<std::string> evidence = planner.Breakage(kVmm);
     if (!evidence) evidence = planner.Breakage(kFdHandles);
     if (evidence) planner.TurnOff(Cause::kVmmBroken, *evidence, off, forced);
-  } else if (forced && AnyLink(planner, [](const Link& link) { return link.path == Path::kNvl; })) {
+  } else if (forced && IsHopperOnNvSwitch(planner)) {
     planner.TurnOff(Cause::kMulticastBroken, "the GPUs report that they lack multicast", off, true);
   }
 }
@@ -84,6 +119,12 @@ void PlanIpc(Planner& planner) {
   const bool has_no_p2p = !machine.links.empty() && machine.host_gpus <= std::ssize(machine.gpus) &&
                           !AnyLink(planner, [](const Link& link) { return link.p2p.claimed; });
   if (!evidence || planner.UsesCuMem() || has_no_p2p || !ReachOfP2p(planner).farthest) return;
+  // Ranks of one process export their buffers too, but never import them.
+  const bool export_fails = planner.AnyGpu([](const Gpu& gpu) {
+    const Outcome& trial = gpu.features[kLegacyIpc].trial;
+    return trial.broken() && trial.call == "cuIpcGetMemHandle";
+  });
+  if (planner.facts.process.holds_all_ranks && !export_fails) return;
   DisableP2p(planner, Cause::kIpcBroken, *evidence);
 }
 
@@ -115,12 +156,13 @@ void PlanP2p(Planner& planner) {
   if (level || reach.chosen_by_user) {
     planner.TurnOff(
         Cause::kP2pBroken, evidence,
-        {"NCCL_P2P_LEVEL", level ? kPathNames[static_cast<int>(*level)] : "LOC",
+        {"NCCL_P2P_LEVEL", level ? LevelName(*level) : "LOC",
          level ? "pairs farther apart go through host memory, which is slower" : kCostOfNoP2p},
         reach.chosen_by_user);
   } else {
     DisableP2p(planner, Cause::kP2pBroken, evidence);
   }
+  KeepWindowsOffBrokenLinks(planner, evidence);
 }
 
 }  // namespace nccl_gate

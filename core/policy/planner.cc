@@ -50,7 +50,9 @@ bool Planner::UsesCuMem() const {
   if (value != kAutomatic) return value > 0;
   const bool driver_too_old =
       machine.driver_cuda_version > 0 && machine.driver_cuda_version < 12000;
-  return !driver_too_old && AnyGpu([](const Gpu& gpu) { return gpu.features[kVmm].claimed; });
+  return !driver_too_old && AnyGpu([&](const Gpu& gpu) {
+    return gpu.features[kVmm].claimed && (gpu.rdma_with_vmm || !NcclBefore(nccl::Version(2, 24)));
+  });
 }
 
 bool Planner::UsesCuMemHost() const {

@@ -60,6 +60,8 @@ struct Gpu {
   int architecture = 0;  // 90 for sm_90.
   bool multicast_claimed = false;
   bool in_fabric_clique = false;  // Part of a multi-node NVLink domain.
+  bool nvlink_bridged = false;    // Its NVLinks lead straight to other GPUs, not to a switch.
+  bool rdma_with_vmm = true;      // NCCL before 2.24 does without cuMem otherwise.
   bool busy = false;              // In exclusive mode or used by another job: it gets no context.
   std::array<Feature, kGpuFeatureNames.size()> features;
 
@@ -121,6 +123,7 @@ struct ProcessFacts {
   bool stack_unlimited = false;
   uint64_t thread_stack = 0;                         // The default for new threads, in bytes.
   std::optional<std::vector<Interface>> interfaces;  // Those that NCCL would consider.
+  bool holds_all_ranks = false;                      // It began with ncclCommInitAll.
 
   bool operator==(const ProcessFacts&) const = default;
 };

@@ -38,6 +38,8 @@ void Members(Gpu& gpu, auto&& member) {
   member("architecture", gpu.architecture);
   member("multicast_claimed", gpu.multicast_claimed);
   member("in_fabric_clique", gpu.in_fabric_clique);
+  member("nvlink_bridged", gpu.nvlink_bridged);
+  member("rdma_with_vmm", gpu.rdma_with_vmm);
   member("busy", gpu.busy);
   for (size_t i = 0; i < gpu.features.size(); ++i) member(kGpuFeatureNames[i], gpu.features[i]);
 }
@@ -82,6 +84,7 @@ void Members(ProcessFacts& process, auto&& member) {
   member("stack_unlimited", process.stack_unlimited);
   member("thread_stack", process.thread_stack);
   member("interfaces", process.interfaces);
+  member("holds_all_ranks", process.holds_all_ranks);
 }
 
 void Members(Library& library, auto&& member) {

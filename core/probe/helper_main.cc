@@ -1,4 +1,4 @@
-// nccl-gate-helper DRIVER DEADLINE_MS [EARLIER_FACTS]: probes the machine and prints Facts.
+// nccl-gate-helper DRIVER DEADLINE_MS SCOPE [EARLIER_FACTS]: probes the machine and prints Facts.
 // Started by the gate, so that a trial that crashes or hangs cannot take a job with it.
 
 #include <sys/resource.h>
@@ -13,7 +13,7 @@
 int main(int argc, char** argv) try {
   using namespace nccl_gate;
   int deadline_ms = 0;
-  if (argc < 3 || !absl::SimpleAtoi(argv[2], &deadline_ms)) {
+  if (argc < 4 || !absl::SimpleAtoi(argv[2], &deadline_ms)) {
     Log("this program is internal; see `nccl-gate probe`");
     return 2;
   }
@@ -24,9 +24,9 @@ int main(int argc, char** argv) try {
   const rlimit no_core_files{};
   setrlimit(RLIMIT_CORE, &no_core_files);
 
-  const Facts earlier = FactsFromJson(argc > 3 ? argv[3] : "").value_or(Facts());
-  const Facts facts{.machine =
-                        Survey(argv[1], std::chrono::milliseconds(deadline_ms), earlier.machine)};
+  const Facts earlier = FactsFromJson(argc > 4 ? argv[4] : "").value_or(Facts());
+  const Facts facts{.machine = Survey(argv[1], std::chrono::milliseconds(deadline_ms),
+                                      ProbeScope::Decode(argv[3]), earlier.machine)};
   return WriteAll(STDOUT_FILENO, FactsToJson(facts, Layout::kCompact)) ? 0 : 1;
 } catch (const std::exception& error) {
   nccl_gate::Log(error.what());

@@ -32,14 +32,6 @@ SharedMemory ReadSharedMemory() {
   return shm;
 }
 
-bool HasAmdCpu() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
-}
-
 bool MayLockAnyAmount() {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
@@ -73,6 +65,14 @@ std::optional<std::vector<Interface>> ReadInterfaces() {
 }
 
 }  // namespace
+
+bool HasAmdCpu() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
 
 std::vector<std::string> GpuDeviceNodes() {
   std::vector<std::string> nodes = ListDirectory("/dev");

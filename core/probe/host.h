@@ -8,6 +8,8 @@
 
 namespace nccl_gate {
 
+bool HasAmdCpu();
+
 // The names of the /dev/nvidiaN nodes.
 std::vector<std::string> GpuDeviceNodes();
 

@@ -15,6 +15,7 @@ Gpu ReadGpu(const Driver& driver, int index, int cuda_version) {
           .architecture = read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
                           read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           .multicast_claimed = read(CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED) != 0,
+          .rdma_with_vmm = read(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0,
           .busy = read(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) != CU_COMPUTEMODE_DEFAULT};
   const auto claim = [&](GpuFeature feature, CUdevice_attribute attribute) {
     gpu.features[feature].claimed = read(attribute) != 0;

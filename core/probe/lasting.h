@@ -8,8 +8,10 @@ namespace nccl_gate {
 
 // Whether a result holds until the machine changes, rather than for the job that obtained it.
 inline bool IsLasting(const Outcome& outcome) {
+  constexpr int kInvalidValue = 1;
   return outcome.works() || outcome.definite() || outcome.failure == Failure::kSkipped ||
-         outcome.failure == Failure::kWrongBytes;
+         outcome.failure == Failure::kWrongBytes ||
+         (outcome.broken() && outcome.error == kInvalidValue);
 }
 
 // Multicast never is: slots and Fabric Manager come and go.

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
+#include "core/base/file.h"
 #include "core/base/text.h"
 #include "core/probe/job.h"
 
@@ -26,6 +28,9 @@ class Nvml {
     last_result_ = function == nullptr ? NVML_ERROR_FUNCTION_NOT_FOUND : function(arguments...);
     return last_result_;
   }
+
+  // As for the parent GPU of a MIG slice, which may then be full or shared for all that is known.
+  bool WasDenied() const { return last_result_ == NVML_ERROR_NO_PERMISSION; }
 
   Outcome LastFailure() const {
     const auto text =
@@ -71,7 +76,9 @@ bool MakeRequiredCalls(Nvml& nvml) {
 bool UsedByAnotherJob(Nvml& nvml, nvmlDevice_t device) {
   std::vector<nvmlProcessInfo_t> users(1024);
   auto count = static_cast<unsigned>(users.size());
-  if (!NVML_OK(nvmlDeviceGetComputeRunningProcesses_v3, device, &count, users.data())) return false;
+  if (!NVML_OK(nvmlDeviceGetComputeRunningProcesses_v3, device, &count, users.data())) {
+    return nvml.WasDenied();
+  }
   std::vector<pid_t> pids(count);
   for (unsigned i = 0; i < count; ++i) pids[i] = static_cast<pid_t>(users[i].pid);
   // This is a fork of the helper, which the rank started.
@@ -80,7 +87,8 @@ bool UsedByAnotherJob(Nvml& nvml, nvmlDevice_t device) {
 
 bool IsFull(Nvml& nvml, nvmlDevice_t device) {
   nvmlMemory_t memory{};
-  return NVML_OK(nvmlDeviceGetMemoryInfo, device, &memory) && memory.free < kRoomForTrials;
+  return NVML_OK(nvmlDeviceGetMemoryInfo, device, &memory) ? memory.free < kRoomForTrials
+                                                           : nvml.WasDenied();
 }
 
 bool InFabricClique(Nvml& nvml, nvmlDevice_t device) {
@@ -92,16 +100,45 @@ bool InFabricClique(Nvml& nvml, nvmlDevice_t device) {
                      [](unsigned char byte) { return byte != 0; });
 }
 
-Path PathBetween(Nvml& nvml, nvmlDevice_t first, nvmlDevice_t second) {
+bool IsBridged(Nvml& nvml, nvmlDevice_t device) {
+  for (unsigned link = 0; link < NVML_NVLINK_MAX_LINKS; ++link) {
+    nvmlIntNvLinkDeviceType_t far_end = NVML_NVLINK_DEVICE_TYPE_UNKNOWN;
+    if (NVML_OK(nvmlDeviceGetNvLinkRemoteDeviceType, device, link, &far_end) &&
+        far_end != NVML_NVLINK_DEVICE_TYPE_UNKNOWN) {
+      return far_end == NVML_NVLINK_DEVICE_TYPE_GPU;
+    }
+  }
+  return false;
+}
+
+// Broadcom's Gen4 and Gen5 switches show two levels, which NCCL counts as one.
+bool IsUnderFlattenedSwitch(const std::string& bus_id) {
+  const std::string port = "/sys/bus/pci/devices/" + absl::AsciiStrToLower(bus_id) + "/../";
+  const std::string model = ReadSystemFile(port + "device");
+  return ReadSystemFile(port + "vendor").starts_with("0x1000") &&
+         (model.starts_with("0xc010") || model.starts_with("0xc030"));
+}
+
+struct Place {
+  nvmlDevice_t device;
+  bool under_flattened_switch;
+};
+
+Path PathBetween(Nvml& nvml, Place first, Place second) {
   nvmlGpuP2PStatus_t status{};
-  if (NVML_OK(nvmlDeviceGetP2PStatus, first, second, NVML_P2P_CAPS_INDEX_NVLINK, &status) &&
+  if (NVML_OK(nvmlDeviceGetP2PStatus, first.device, second.device, NVML_P2P_CAPS_INDEX_NVLINK,
+              &status) &&
       status == NVML_P2P_STATUS_OK) {
     return Path::kNvl;
   }
   nvmlGpuTopologyLevel_t level{};
-  if (!NVML_OK(nvmlDeviceGetTopologyCommonAncestor, first, second, &level)) return Path::kUnknown;
+  if (!NVML_OK(nvmlDeviceGetTopologyCommonAncestor, first.device, second.device, &level)) {
+    return Path::kUnknown;
+  }
   if (level <= NVML_TOPOLOGY_SINGLE) return Path::kPix;
-  if (level == NVML_TOPOLOGY_MULTIPLE) return Path::kPxb;
+  if (level == NVML_TOPOLOGY_MULTIPLE) {
+    return first.under_flattened_switch && second.under_flattened_switch ? Path::kPix : Path::kPxb;
+  }
   return level == NVML_TOPOLOGY_SYSTEM ? Path::kSys : Path::kPhb;
 }
 
@@ -116,7 +153,7 @@ Machine ProbeNvml(const std::function<std::vector<std::string>()>& bus_ids) {
   if (!MakeRequiredCalls(nvml)) return {.nvml = nvml.LastFailure()};
 
   Machine machine{.nvml = Outcome::Works()};
-  std::vector<nvmlDevice_t> devices;
+  std::vector<Place> places;
   for (const std::string& bus_id : bus_ids()) {
     nvmlDevice_t device{};
     if (bus_id.empty()) return {.nvml = Outcome::Unknown("the driver gave no bus id")};
@@ -124,11 +161,12 @@ Machine ProbeNvml(const std::function<std::vector<std::string>()>& bus_ids) {
       return {.nvml = nvml.LastFailure()};
     }
     machine.gpus.push_back({.in_fabric_clique = InFabricClique(nvml, device),
+                            .nvlink_bridged = IsBridged(nvml, device),
                             .busy = IsFull(nvml, device) || UsedByAnotherJob(nvml, device)});
-    for (nvmlDevice_t peer : devices) {
-      machine.links.push_back({.path = PathBetween(nvml, peer, device)});
-    }
-    devices.push_back(device);
+    const Place place{device, IsUnderFlattenedSwitch(bus_id)};
+    for (const Place peer : places)
+      machine.links.push_back({.path = PathBetween(nvml, peer, place)});
+    places.push_back(place);
   }
   return machine;
 }

@@ -16,10 +16,10 @@
 namespace nccl_gate {
 namespace {
 
-absl::StatusOr<Machine> ProbeInHelper(const Machine& earlier) {
+absl::StatusOr<Machine> ProbeInHelper(const ProbeScope& scope, const Machine& earlier) {
   Command command{
       .argv = {InstalledPath("libexec/nccl-gate-helper"), FindDriver(),
-               absl::StrCat(ProbeDeadline().count())},
+               absl::StrCat(ProbeDeadline().count()), scope.Encode()},
       // Leave nothing in the user's home, and stay out of the job's profile and core dumps.
       .environment = {{"CUDA_CACHE_DISABLE", "1"},
                       {"CUDA_ENABLE_COREDUMP_ON_EXCEPTION", std::nullopt},
@@ -65,8 +65,8 @@ std::chrono::milliseconds ProbeTimeLimit() {
   return 30 * ProbeDeadline() + std::chrono::seconds(10);
 }
 
-Machine ProbeMachine(const Machine& earlier) {
-  absl::StatusOr<Machine> probed = ProbeInHelper(earlier);
+Machine ProbeMachine(const ProbeScope& scope, const Machine& earlier) {
+  absl::StatusOr<Machine> probed = ProbeInHelper(scope, earlier);
   if (!probed.ok()) {
     Log(absl::StrCat("cannot run the helper (", probed.status().message(),
                      "); going by attributes and harmless trials only"));

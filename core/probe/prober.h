@@ -3,7 +3,7 @@
 #include <chrono>
 #include <string>
 
-#include "core/probe/facts.h"
+#include "core/probe/scope.h"
 
 namespace nccl_gate {
 
@@ -15,6 +15,6 @@ std::chrono::milliseconds ProbeTimeLimit();
 
 // Probes through the helper, keeping lasting results of `earlier`. If the helper cannot run, it
 // says so, and reads attributes and makes the harmless trials here, which starts CUDA.
-Machine ProbeMachine(const Machine& earlier);
+Machine ProbeMachine(const ProbeScope& scope, const Machine& earlier);
 
 }  // namespace nccl_gate

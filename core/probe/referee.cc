@@ -12,6 +12,13 @@ std::vector<int> GpusOf(const TrialRequest& request) {
   return gpus;
 }
 
+// Anything else may have spoilt the context for later trials.
+bool IsCleanRefusal(const Outcome& outcome) {
+  return outcome.definite() ||
+         (outcome.failure == Failure::kRefused &&
+          (outcome.error == CUDA_ERROR_INVALID_VALUE || outcome.error == CUDA_ERROR_OUT_OF_MEMORY));
+}
+
 }  // namespace
 
 Referee::Referee(std::string driver_path, std::chrono::milliseconds deadline)
@@ -55,8 +62,7 @@ Outcome Referee::RunAfterControls(const TrialRequest& request) {
   }
   // Two attempts share the deadline.
   Outcome outcome = worker_->Run(request, deadline_ / 2);
-  // Anything but a clean answer may have spoilt the context for later trials.
-  if (outcome.broken() && !outcome.definite()) worker_.reset();
+  if (outcome.broken() && !IsCleanRefusal(outcome)) worker_.reset();
   return outcome;
 }
 
@@ -68,7 +74,11 @@ Outcome Referee::Judge(const TrialRequest& request) {
     return Outcome::Unknown(first.works() ? "tried only in part, with no context"
                                           : "with no control, " + first.Describe());
   }
-  return first.broken() ? RunAfterControls(request) : first;
+  if (!first.broken()) return first;
+  // Restarting the driver takes seconds, so a refusal is confirmed once, not on every GPU.
+  if (IsCleanRefusal(first) && confirmed_[request.kind] == first) return first;
+  worker_.reset();
+  return confirmed_[request.kind] = RunAfterControls(request);
 }
 
 }  // namespace nccl_gate

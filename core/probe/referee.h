@@ -37,6 +37,8 @@ class Referee {
   std::unique_ptr<Worker> worker_;
   // Passes hold for the current worker only; failures hold for good.
   std::map<std::pair<TrialKind, int>, Outcome> controls_;
+  // How each kind of trial last ended at its second attempt.
+  std::map<TrialKind, Outcome> confirmed_;
 };
 
 }  // namespace nccl_gate

@@ -13,6 +13,8 @@ namespace nccl_gate {
 namespace {
 
 constexpr const char* kBusy = "the GPU is full, in exclusive mode or used by another job";
+constexpr const char* kOutOfScope = "NCCL's settings leave it unused";
+constexpr int kFirstDriverWithSelfContainedHostMemory = 12040;
 
 void ServeNvml(int socket) {
   SendMachine(socket, ProbeNvml([&]() -> std::vector<std::string> {
@@ -28,6 +30,7 @@ void AddNvmlFacts(const std::optional<Machine>& seen, Machine& machine) {
   for (size_t i = 0; i < machine.gpus.size(); ++i) {
     machine.gpus[i].busy |= seen->gpus[i].busy;
     machine.gpus[i].in_fabric_clique = seen->gpus[i].in_fabric_clique;
+    machine.gpus[i].nvlink_bridged = seen->gpus[i].nvlink_bridged;
   }
   for (size_t i = 0; i < machine.links.size(); ++i) machine.links[i].path = seen->links[i].path;
 }
@@ -62,6 +65,12 @@ std::optional<std::string> ReasonToSkip(const Machine& machine, const Gpu& gpu,
       if (gpu.features[kVmm].trial.broken() || stalls(kVmm)) return "it needs vmm";
       break;
     case kHostMemory:
+      // NCCL first makes a context on every visible GPU there, and a trial has two at most.
+      if (machine.driver_cuda_version < kFirstDriverWithSelfContainedHostMemory &&
+          machine.gpus.size() > 2) {
+        return "this driver needs a context on every GPU for it";
+      }
+      [[fallthrough]];
     case kFabricHandles:
       if (!gpu.features[feature].claimed) return "the driver does not offer it";
       if (stalls(kVmm) || stalls(kFdHandles)) return "it needs vmm and fd_handles";
@@ -91,7 +100,7 @@ Outcome TryFeature(Referee& referee, const Machine& machine, int index, GpuFeatu
              : Outcome::Unknown(absl::StrCat(control.detail, "; ", outcome.Describe()));
 }
 
-void TryLinks(Referee& referee, Machine& machine) {
+void TryLinks(Referee& referee, const ProbeScope& scope, Machine& machine) {
   std::vector<Link*> links;
   links.reserve(machine.links.size());
   for (Link& link : machine.links) links.push_back(&link);
@@ -106,6 +115,8 @@ void TryLinks(Referee& referee, Machine& machine) {
       trial = Outcome::Skipped("the driver does not offer it");
     } else if (link->path == Path::kNvl) {
       trial = Outcome::Skipped("NVLink is taken on trust");
+    } else if (!scope.Reaches(link->path)) {
+      trial = Outcome::Skipped(kOutOfScope);
     } else if (nearer_is_broken) {
       // NCCL_P2P_LEVEL cannot exclude a pair without excluding all that are as far apart.
       trial = Outcome::Skipped("a pair at least as close is broken");
@@ -136,7 +147,7 @@ Outcome TryMulticast(Referee& referee, const Machine& machine) {
 }  // namespace
 
 Machine Survey(const std::string& driver_path, std::chrono::milliseconds deadline,
-               const Machine& earlier) {
+               const ProbeScope& scope, const Machine& earlier) {
   const Child nvml(ServeNvml);
   Referee referee(driver_path, deadline);
   Machine machine = referee.first_worker().AwaitInventory(referee.start_limit());
@@ -149,11 +160,14 @@ Machine Survey(const std::string& driver_path, std::chrono::milliseconds deadlin
     for (size_t feature = 0; feature < kGpuFeatureNames.size(); ++feature) {
       Outcome& trial = machine.gpus[gpu].features[feature].trial;
       if (trial.state != State::kUnknown) continue;
-      trial = TryFeature(referee, machine, gpu, static_cast<GpuFeature>(feature));
+      trial = feature == kHostMemory && !scope.host_memory
+                  ? Outcome::Skipped(kOutOfScope)
+                  : TryFeature(referee, machine, gpu, static_cast<GpuFeature>(feature));
     }
   }
-  TryLinks(referee, machine);
-  machine.multicast = TryMulticast(referee, machine);
+  TryLinks(referee, scope, machine);
+  machine.multicast =
+      scope.multicast ? TryMulticast(referee, machine) : Outcome::Skipped(kOutOfScope);
   return machine;
 }
 

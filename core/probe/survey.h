@@ -3,13 +3,13 @@
 #include <chrono>
 #include <string>
 
-#include "core/probe/facts.h"
+#include "core/probe/scope.h"
 
 namespace nccl_gate {
 
-// Probes the driver, NVML and every feature, in forks of this process, which must not have started
-// CUDA or a thread. Lasting results in `earlier` are kept rather than tried again.
+// Probes the driver, NVML and every feature in scope, in forks of this process, which must not have
+// started CUDA or a thread. Lasting results in `earlier` are kept rather than tried again.
 Machine Survey(const std::string& driver_path, std::chrono::milliseconds deadline,
-               const Machine& earlier);
+               const ProbeScope& scope, const Machine& earlier);
 
 }  // namespace nccl_gate

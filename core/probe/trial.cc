@@ -12,9 +12,13 @@ namespace {
 constexpr size_t kWords = kTrialBytes / sizeof(uint32_t);
 
 // These say how the machine is doing just now, not what it supports.
-bool IsCircumstance(std::string_view call, CUresult result) {
-  // For multicast, "out of memory" means that the switch has no slot left.
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) return !call.starts_with("cuMulticast");
+bool IsCircumstance(TrialKind kind, std::string_view call, CUresult result) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    // For multicast it means that the switch has no slot left, and for host memory that the NUMA
+    // node gives none.
+    return !call.starts_with("cuMulticast") &&
+           !(kind == TrialOf(kHostMemory) && call == "cuMemCreate");
+  }
   return result == CUDA_ERROR_DEVICE_UNAVAILABLE || result == CUDA_ERROR_TOO_MANY_PEERS ||
          (result >= CUDA_ERROR_MPS_CONNECTION_FAILED && result <= CUDA_ERROR_MPS_CLIENT_TERMINATED);
 }
@@ -31,7 +35,7 @@ Trial::Trial(const Driver& driver, const TrialRequest& request, int importer_soc
 void Trial::Check(const char* call, CUresult result) const {
   if (result == CUDA_SUCCESS) return;
   Outcome outcome = Refusal(driver_, call, result);
-  if (IsCircumstance(call, result)) outcome.state = State::kUnknown;
+  if (IsCircumstance(request_.kind, call, result)) outcome.state = State::kUnknown;
   throw TrialEnded(outcome);
 }
 

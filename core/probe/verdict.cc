@@ -68,13 +68,14 @@ std::vector<std::string> CacheDirectories() {
 
 }  // namespace
 
-SharedVerdict HostVerdict() {
+SharedVerdict HostVerdict(const ProbeScope& scope) {
   const std::string host_key = HostKey();
   if (auto inherited = Unseal(host_key, Variable(kInheritedFactsVariable))) {
     return {*std::move(inherited)};
   }
   SharedVerdict verdict =
-      ObtainVerdict(CacheDirectories(), host_key + GpuKey(), ProbeTimeLimit(), ProbeMachine);
+      ObtainVerdict(CacheDirectories(), host_key + GpuKey() + scope.Encode(), ProbeTimeLimit(),
+                    [&](const Machine& earlier) { return ProbeMachine(scope, earlier); });
   const std::string chosen = Variable(kCacheDirVariable);
   if (!chosen.empty() && access((chosen + "/.").c_str(), W_OK) != 0) {
     Log(absl::StrCat(

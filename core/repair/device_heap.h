@@ -8,11 +8,10 @@
 
 namespace nccl_gate {
 
-// The memory behind all emulated pools of one CUDA context. Thread-safe.
+// The memory behind an emulated pool, in one CUDA context. Thread-safe.
 //
 // It never gives memory back to the driver: cuMemFree waits for the whole device, which deadlocks
-// ranks that share a process. NCCL tells real pools to keep their memory too. Communicators share
-// the heap, so it grows to their highest use at one time and no further.
+// ranks that share a process. NCCL tells real pools to keep their memory too.
 class DeviceHeap {
  public:
   DeviceHeap(const Driver& driver, CUcontext context) : driver_(driver), context_(context) {}

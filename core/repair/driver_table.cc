@@ -109,8 +109,9 @@ absl::Status HookDriverTable(const Module& nccl, const Driver& driver,
   return absl::OkStatus();
 }
 
-bool HasStartedCuda(const Module& nccl, const Driver& driver) {
-  const void* function = AskDriver(driver, "cuDeviceGet", CU_GET_PROC_ADDRESS_DEFAULT);
+bool HasBegunAnInit(const Module& nccl, const Driver& driver) {
+  // NCCL looks this one up itself. A running runtime proves nothing: any INFO line starts it.
+  const void* function = AskDriver(driver, "cuMemCreate", CU_GET_PROC_ADDRESS_DEFAULT);
   return function != nullptr && nccl.DataHolds(function);
 }
 

@@ -24,7 +24,7 @@ struct DriverHook {
 absl::Status HookDriverTable(const Module& nccl, const Driver& driver,
                              std::span<const DriverHook> hooks);
 
-// Whether NCCL has made a CUDA call.
-bool HasStartedCuda(const Module& nccl, const Driver& driver);
+// Whether NCCL has been in a call that reads its settings: an init, or ncclMemAlloc.
+bool HasBegunAnInit(const Module& nccl, const Driver& driver);
 
 }  // namespace nccl_gate

@@ -96,10 +96,10 @@ absl::Status Module::WriteSlot(uintptr_t slot, void* value) const {
   return absl::OkStatus();
 }
 
-absl::Status Module::RedirectImport(std::string_view symbol, void* replacement) const {
-  absl::Status result = absl::NotFoundError(absl::StrCat(path(), " does not import ", symbol));
+std::vector<uintptr_t> Module::ImportSlots(std::string_view symbol) const {
+  std::vector<uintptr_t> slots;
   const ElfW(Phdr)* dynamic = FindSegment(PT_DYNAMIC);
-  if (dynamic == nullptr) return result;
+  if (dynamic == nullptr) return slots;
   const auto value = [&](ElfW(Sxword) tag) -> uintptr_t {
     const auto* entry = reinterpret_cast<const ElfW(Dyn)*>(base_ + dynamic->p_vaddr);
     while (entry->d_tag != DT_NULL && entry->d_tag != tag) ++entry;
@@ -119,11 +119,19 @@ absl::Status Module::RedirectImport(std::string_view symbol, void* replacement) 
       const uint32_t type = ELF64_R_TYPE(relocation.r_info);
       if (type != kImportTypes[0] && type != kImportTypes[1]) continue;
       if (symbol != names + symbols[ELF64_R_SYM(relocation.r_info)].st_name) continue;
-      result = WriteSlot(base_ + relocation.r_offset, replacement);
-      if (!result.ok()) return result;
+      slots.push_back(base_ + relocation.r_offset);
     }
   }
-  return result;
+  return slots;
+}
+
+absl::Status Module::RedirectImport(std::string_view symbol, void* replacement) const {
+  const std::vector<uintptr_t> slots = ImportSlots(symbol);
+  if (slots.empty()) return absl::NotFoundError(absl::StrCat(path(), " does not import ", symbol));
+  for (const uintptr_t slot : slots) {
+    if (absl::Status written = WriteSlot(slot, replacement); !written.ok()) return written;
+  }
+  return absl::OkStatus();
 }
 
 void Module::FindInData(const void* pointer, auto found) const {

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -22,6 +23,7 @@ class Module {
   // A function that it exports, or null.
   void* Export(const char* name) const;
 
+  bool Imports(std::string_view symbol) const { return !ImportSlots(symbol).empty(); }
   // Points every import slot for `symbol` at `replacement`. NotFound if there is none.
   absl::Status RedirectImport(std::string_view symbol, void* replacement) const;
 
@@ -32,6 +34,7 @@ class Module {
   explicit Module(const dl_phdr_info& info);
 
   const ElfW(Phdr) * FindSegment(ElfW(Word) type) const;
+  std::vector<uintptr_t> ImportSlots(std::string_view symbol) const;
   bool IsProtected(uintptr_t address) const;
   absl::Status WriteSlot(uintptr_t slot, void* value) const;
   // Calls `found` with each writable word that equals `pointer`.

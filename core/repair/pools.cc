@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "core/base/boundary.h"
 #include "core/repair/device_heap.h"
@@ -26,6 +27,9 @@ class Emulator {
 
   bool DestroyPool(CUmemoryPool pool) {
     const std::lock_guard lock(mutex_);
+    for (Tenancy& tenancy : heaps_) {
+      if (tenancy.pool == pool) tenancy.pool = nullptr;
+    }
     return pools_.erase(pool) != 0;
   }
 
@@ -36,18 +40,19 @@ class Emulator {
     return found == pools_.end() ? std::nullopt : std::optional(*found->second);
   }
 
-  CUresult Allocate(CUdevice device, size_t bytes, CUstream stream, CUdeviceptr& address) {
+  CUresult Allocate(CUmemoryPool pool, CUdevice device, size_t bytes, CUstream stream,
+                    CUdeviceptr& address) {
     CUcontext previous = nullptr;
     CUdevice current_device = -1;
     driver_.cuCtxGetCurrent(&previous);
     driver_.cuCtxGetDevice(&current_device);
-    if (current_device == device) return HeapOf(previous)->Allocate(bytes, stream, address);
+    if (current_device == device) return HeapOf(pool, previous)->Allocate(bytes, stream, address);
 
     CUcontext primary = nullptr;
     CUresult result = driver_.cuDevicePrimaryCtxRetain(&primary, device);
     if (result != CUDA_SUCCESS) return result;
     driver_.cuCtxSetCurrent(primary);
-    result = HeapOf(primary)->Allocate(bytes, stream, address);
+    result = HeapOf(pool, primary)->Allocate(bytes, stream, address);
     driver_.cuCtxSetCurrent(previous);
     return result;
   }
@@ -56,32 +61,44 @@ class Emulator {
   bool OfferToHeaps(auto take) {
     const std::lock_guard lock(mutex_);
     return std::any_of(heaps_.begin(), heaps_.end(),
-                       [&](const auto& entry) { return take(*entry.second.heap); });
+                       [&](const Tenancy& tenancy) { return take(*tenancy.heap); });
   }
 
  private:
-  struct ContextHeap {
-    unsigned long long context_id = 0;
+  // Live pools share no heap. NCCL frees blocks that its stream has yet to write, which is safe
+  // only because the next user is the same stream. The heap of a destroyed pool goes to the next
+  // one.
+  struct Tenancy {
+    CUcontext context;
+    unsigned long long context_id;
+    CUmemoryPool pool;  // Null while vacant.
     std::shared_ptr<DeviceHeap> heap;
   };
 
-  std::shared_ptr<DeviceHeap> HeapOf(CUcontext context) {
+  std::shared_ptr<DeviceHeap> HeapOf(CUmemoryPool pool, CUcontext context) {
     // A device reset frees the chunks and keeps the handle; only the id tells.
     unsigned long long id = 0;
     driver_.cuCtxGetId(context, &id);
     const std::lock_guard lock(mutex_);
-    const auto known = heaps_.find(context);
-    if (known != heaps_.end() && known->second.context_id == id) return known->second.heap;
-    auto heap = std::make_shared<DeviceHeap>(driver_, context);
-    heaps_[context] = {id, heap};
-    return heap;
+    std::erase_if(heaps_, [&](const Tenancy& tenancy) {
+      return tenancy.context == context && tenancy.context_id != id;
+    });
+    for (CUmemoryPool holder : {pool, CUmemoryPool{}}) {
+      for (Tenancy& tenancy : heaps_) {
+        if (tenancy.context != context || tenancy.pool != holder) continue;
+        tenancy.pool = pool;
+        return tenancy.heap;
+      }
+    }
+    heaps_.push_back({context, id, pool, std::make_shared<DeviceHeap>(driver_, context)});
+    return heaps_.back().heap;
   }
 
   const Driver driver_;
   std::mutex mutex_;
   // A pool's handle is the address of its entry, which no real pool can share.
   std::map<CUmemoryPool, std::unique_ptr<CUdevice>> pools_;
-  std::map<CUcontext, ContextHeap> heaps_;
+  std::vector<Tenancy> heaps_;
 };
 
 // Never destroyed: NCCL may free memory while the process exits.
@@ -133,7 +150,7 @@ CUresult AllocFromPool(CUdeviceptr* address, size_t bytes, CUmemoryPool pool, CU
   *address = 0;
   if (bytes == 0) return CUDA_SUCCESS;
   return AtBoundary(CUDA_ERROR_OUT_OF_MEMORY, [&] {
-    return emulator->Allocate(*device, bytes, Explicit<kPerThread>(stream), *address);
+    return emulator->Allocate(pool, *device, bytes, Explicit<kPerThread>(stream), *address);
   });
 }
 
@@ -163,6 +180,12 @@ DriverHook Hook(const char* name,
 }  // namespace
 
 absl::Status EmulatePools(const Module& nccl) {
+  // The table of driver functions is then the whole process's, and not the gate's to change.
+  if (nccl.Imports("cudaMemPoolCreate")) {
+    return absl::FailedPreconditionError(
+        "this NCCL uses the shared CUDA runtime; use one of NVIDIA's builds, or NCCL 2.32 or "
+        "later");
+  }
   if (emulator == nullptr) {
     const absl::StatusOr<Driver> driver = Driver::Load();
     if (!driver.ok()) return driver.status();

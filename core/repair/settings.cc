@@ -1,7 +1,12 @@
 #include "core/repair/settings.h"
 
+#include <dlfcn.h>
+
 #include <atomic>
 #include <cstdlib>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 
 namespace nccl_gate {
 namespace {
@@ -27,6 +32,24 @@ Served* Find(std::string_view name) {
 absl::Status ServeSettings(const Module& nccl, const std::map<std::string, std::string>& settings) {
   for (const auto& [name, value] : settings) newest = new Served{name, value, newest.load()};
   return nccl.RedirectImport("getenv", reinterpret_cast<void*>(SettingForNccl));
+}
+
+absl::Status CheckNoOtherEnvPlugin(const std::string& name) {
+  if (absl::EqualsIgnoreCase(name, "none")) return absl::OkStatus();
+  const std::string file = name.empty() ? "libnccl-env.so" : name;
+  // It stays open, since NCCL is about to load it too.
+  void* library = dlopen(file.c_str(), RTLD_LAZY);
+  if (library == nullptr)
+    library = dlopen(absl::StrCat("libnccl-env-", name, ".so").c_str(), RTLD_LAZY);
+  if (library == nullptr) return absl::OkStatus();
+  for (const char* table : {"ncclEnvPlugin_v2", "ncclEnvPlugin_v1"}) {
+    // Every version begins with the plugin's name.
+    const auto* title = static_cast<const char* const*>(dlsym(library, table));
+    if (title == nullptr || (*title != nullptr && std::string_view(*title) == "gate")) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "NCCL takes its settings from the env plugin ", file, "; set the values above yourself"));
+  }
+  return absl::OkStatus();
 }
 
 const char* SettingForNccl(const char* name) {

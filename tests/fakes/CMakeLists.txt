@@ -8,7 +8,10 @@ gate_test_library(stand_in_nccl AS stand-in/libnccl.so.2 DEPS stand_in_objects)
 target_link_options(stand_in_nccl PRIVATE LINKER:-z,now,-z,relro)
 gate_test_library(stand_in_nccl_lazy AS stand-in-lazy/libnccl.so.2 DEPS stand_in_objects)
 target_link_options(stand_in_nccl_lazy PRIVATE LINKER:-z,lazy)
+gate_test_library(stand_in_nccl_shared_runtime AS stand-in-shared-runtime/libnccl.so.2
+                  SOURCES shared_runtime.cc DEPS stand_in_objects)
 
+gate_test_library(other_env_plugin AS other-env/libnccl-env.so SOURCES other_env_plugin.cc)
 gate_test_library(neighbour AS neighbour/libneighbour.so SOURCES neighbour.cc)
 gate_test_library(failing_libc AS failing-libc/libfailing-libc.so SOURCES failing_libc.cc
                   DEPS test_faults)

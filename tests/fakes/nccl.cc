@@ -94,6 +94,19 @@ Result ExercisePool(const DriverTable& cuda, CUmemoryPool pool) {
   return kSuccess;
 }
 
+// NCCL's stream may still write to a block that it has freed, so no other live pool may get it.
+Result CheckPoolsAreApart(const DriverTable& cuda, const CUmemPoolProps& properties) {
+  CUmemoryPool pools[2] = {};
+  CUdeviceptr blocks[2] = {};
+  for (int i = 0; i < 2; ++i) {
+    CHECK_CUDA(cuda.create_pool(&pools[i], &properties));
+    CHECK_CUDA(cuda.allocate_from_pool(&blocks[i], 5000, pools[i], nullptr));
+    CHECK_CUDA(cuda.free(blocks[i]));
+  }
+  for (CUmemoryPool pool : pools) CHECK_CUDA(cuda.destroy_pool(pool));
+  return blocks[0] == blocks[1] ? Warn(kInternalError, "pools share a block") : kSuccess;
+}
+
 // Shows a test the arguments that arrived.
 Result Echo(const char* name, auto... arguments) {
   std::printf("%s", name);
@@ -202,6 +215,10 @@ NCCL_GATE_EXPORT Result ncclCommInitRank(Comm* comm, int ranks, UniqueId id, int
 
   ncclComm made{rank, ranks};
   const CUmemPoolProps properties{.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu}};
+  if (!Setting("TEST_POOLS_APART").empty()) {
+    if (const Result result = CheckPoolsAreApart(*cuda, properties); result != kSuccess)
+      return result;
+  }
   cuuint64_t threshold = ~cuuint64_t{0};
   CHECK_CUDA(cuda->create_pool(&made.pool, &properties));
   CHECK_CUDA(cuda->set_pool_attribute(made.pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold));

@@ -46,6 +46,10 @@ FAKE(nvmlDeviceGetMemoryInfo, (nvmlDevice_t, nvmlMemory_t* memory), memory->free
 FAKE(nvmlDeviceGetComputeRunningProcesses, (nvmlDevice_t, unsigned* count, nvmlProcessInfo_t* users),
      users[0].pid = Number("TEST_BUSY", 0);
      *count = users[0].pid == 0 ? 0 : 1)
+FAKE(nvmlDeviceGetNvLinkRemoteDeviceType, (nvmlDevice_t, unsigned, nvmlIntNvLinkDeviceType_t* type),
+     if (!HasNvlink()) return NVML_ERROR_NOT_SUPPORTED;
+     *type = Number("TEST_BRIDGED", 0) != 0 ? NVML_NVLINK_DEVICE_TYPE_GPU
+                                            : NVML_NVLINK_DEVICE_TYPE_SWITCH)
 FAKE(nvmlDeviceGetGpuFabricInfoV, (nvmlDevice_t, nvmlGpuFabricInfoV_t* fabric),
      fabric->state = NVML_GPU_FABRIC_STATE_COMPLETED;
      fabric->clusterUuid[0] = Number("TEST_CLIQUE", 0))

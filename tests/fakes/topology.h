@@ -2,6 +2,7 @@
 //
 //   TEST_GPUS=N      how many GPUs (default 2)
 //   TEST_LINKS=nvl   NVLink with multicast; otherwise PCIe, where GPUs 0-1, 2-3, ... share a switch
+//   TEST_BRIDGED=1   those NVLinks join the GPUs directly, with no switch
 //   TEST_DROPS=far   peer writes between switches vanish; `all`: every peer write does
 //   TEST_BUSY=PID    that process is using every GPU
 //   TEST_CLIQUE=1    the GPUs are in a multi-node NVLink domain

@@ -104,6 +104,14 @@ class Vmm(GpuCase):
     def test_export_refused_2_32_3(self):
         self.check_hang("2.32.3")
 
+    def test_too_late_is_said_only_when_it_is(self):
+        self.env.update(TEST_FAULTS="lying-vmm", NCCL_DEBUG="INFO")
+        self.gated("2.30.7", "ranks=1", "eager")
+        self.assertEqual(self.report()["too_late"], [])
+        for version in ("2.26.2", "2.30.7", "2.32.3"):
+            run = self.stock(version, "ranks=1", f"late={harness.GATE}")
+            self.assertIn("too late for NCCL_CUMEM_ENABLE=0", run.errors, version)
+
     def test_absent_is_left_to_nccl(self):
         run = self.gated("2.30.7", "eager", TEST_FAULTS="no-vmm", **ONE_GPU)
         self.assertEqual(run.gate_lines, [])

@@ -58,7 +58,9 @@ class Compatibility(FakeCase):
     def test_doctor_has_every_member_of_a_stored_output(self):
         self.env.update(TEST_FAULTS="no-pools", NCCL_P2P_DISABLE="true")
         self.assert_has_every_member("doctor-schema-1.json", self.gate("doctor", "--json"))
-        self.assertIn("skipped", self.gate("doctor", "--json", "--no-self-test").json()["self_test"])
+        self.assertIn(
+            "skipped", self.gate("doctor", "--json", "--no-self-test").json()["self_test"]
+        )
 
     def test_explain_has_every_member_of_a_stored_output(self):
         log = SOURCE / "tests/diagnosis/logs/pools.log"

@@ -125,6 +125,18 @@ def holds_the_drivers_pool_call():
         late = start.format("nccl") + check.format(True) + "gate.ncclGatePrepare()\n"
         self.python(preamble + late + check.format(False))
 
+    def test_a_runtime_that_only_a_log_line_started_is_not_too_late(self):
+        program = """
+class Id(Structure):
+    _fields_ = [("bytes", c_char * 128)]
+id = Id()
+assert gate.ncclGetUniqueId(byref(id)) == 0
+gate.ncclCommInitRank(byref(c_void_p()), 1, id, 0)
+"""
+        self.python(program, TEST_FAULTS="lying-vmm", NCCL_DEBUG="INFO")
+        self.assertIn("NCCL_CUMEM_ENABLE", self.report()["settings"])
+        self.assertEqual(self.report()["too_late"], [])
+
     def test_no_driver(self):
         try:
             ctypes.CDLL("libcuda.so.1")

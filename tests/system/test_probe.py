@@ -57,6 +57,29 @@ class Trials(FakeCase):
             )
             self.assertEqual(plan.json()["verdict"], "healthy", faults)
 
+    def test_a_numa_node_that_gives_no_memory_is_repaired(self):
+        run = self.gate("plan", "--json", TEST_FAULTS="cuMemCreateHost=2", TEST_GPUS=1)
+        self.assertEqual(run.json()["settings"], {})
+        self.assert_passes(
+            self.ranks(GATE, TEST_FAULTS="cuMemCreateHost=2", TEST_NCCL_VERSION=22602)
+        )
+        self.assertEqual(self.report()["settings"], {"NCCL_CUMEM_HOST_ENABLE": "0"})
+
+    def test_nvlink_bridges_are_told_from_switches(self):
+        for bridged in (0, 1):
+            gpu = self.probe(TEST_LINKS="nvl", TEST_BRIDGED=bridged)["gpus"][0]
+            self.assertEqual(gpu["nvlink_bridged"], bool(bridged))
+
+    def test_a_broadcom_switch_is_one_level_as_for_nccl(self):
+        self.env["TEST_GPUS"] = 3
+        self.assertEqual(self.probe()["links"][1]["path"], "PXB")
+        script = (
+            "cd /sys/bus/pci/devices && mount -t tmpfs tmpfs . && cd $PWD || exit 77; "
+            'mkdir 0 1 2; echo 0x1000 >vendor; echo 0xc030 >device; exec "$@"'
+        )
+        run = self.execute(["unshare", "-rm", "sh", "-c", script, "sh", COMMAND, "probe"])
+        self.assertEqual(run.json()["machine"]["links"][1]["path"], "PIX")
+
     def gpu_user(self, *launcher):
         """A process in a session of its own that has the driver loaded. Returns its id."""
         script = f'export LD_PRELOAD="{harness.FAKE_DRIVER}/libcuda.so.1"; exec sh -c "$0"'
@@ -75,7 +98,11 @@ class Trials(FakeCase):
 
     def test_no_context_on_a_gpu_that_is_not_ours(self):
         stranger = self.gpu_user("timeout", "600")
-        for faults, busy in (("attribute20=3", None), ("", stranger)):
+        for faults, busy in (
+            ("attribute20=3", None),
+            ("", stranger),
+            ("nvmlDeviceGetMemoryInfo=4", None),
+        ):
             machine = self.probe(f"no-pools,{faults}", TEST_BUSY=busy)
             self.assertEqual(not_working(machine)["memory_pools"], ("broken", "refused"))
             self.assertEqual(not_working(machine)["legacy_ipc"], ("unknown", None))
@@ -120,6 +147,30 @@ class OneVerdict(FakeCase):
         self.assertEqual(self.probes(), 1)
         self.job(CUDA_VISIBLE_DEVICES=1)
         self.assertEqual(self.probes(), 2)
+
+    def test_a_refusal_on_eight_gpus_is_confirmed_once_and_kept(self):
+        for _ in range(2):
+            self.job(TEST_FAULTS="cuMemCreateHost=1", TEST_GPUS=8)
+            self.assertEqual(self.probes(), 2)
+        states = {gpu["host_memory"]["state"] for gpu in self.report()["facts"]["machine"]["gpus"]}
+        self.assertEqual(states, {"broken"})
+
+    def test_what_the_user_has_turned_off_is_not_tried(self):
+        for name, value, machine, find in (
+            ("P2P_DISABLE", 1, {"TEST_DROPS": "all"}, lambda m: m["links"][0]["p2p"]),
+            ("P2P_LEVEL", "PIX", {"TEST_DROPS": "far"}, lambda m: m["links"][1]["p2p"]),
+            ("NVLS_ENABLE", 0, {"TEST_LINKS": "nvl"}, lambda m: m["multicast"]),
+            ("CUMEM_HOST_ENABLE", 0, {}, lambda m: m["gpus"][0]["host_memory"]),
+        ):
+            self.env.update(
+                TEST_FAULTS="cuMulticastBindMem=401,cuMemCreateHost=1",
+                TEST_GPUS=3,
+                NCCL_GATE_CACHE_DIR=self.directory / name,
+            )
+            self.job(**machine, **{f"NCCL_{name}": value})
+            self.assertEqual(find(self.report()["facts"]["machine"])["failure"], "skipped", name)
+            self.job(**machine)
+            self.assertEqual(find(self.report()["facts"]["machine"])["state"], "broken", name)
 
     def test_a_timeout_binds_only_while_its_job_lives(self):
         first = self.start(

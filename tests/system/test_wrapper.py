@@ -54,6 +54,11 @@ class WaysIn(FakeCase):
         self.assertIn("the neighbour hooked", self.check(GATE, LD_PRELOAD=neighbour).output)
 
 
+class Pools(FakeCase):
+    def test_two_live_pools_never_share_a_block(self):
+        self.assert_passes(self.ranks(GATE, "again", TEST_FAULTS="no-pools", TEST_POOLS_APART=1))
+
+
 class ArrivingLate(FakeCase):
     def test_pools_are_still_repaired(self):
         self.env["TEST_FAULTS"] = "no-pools"
@@ -64,6 +69,21 @@ class ArrivingLate(FakeCase):
         run = self.ranks(STAND_IN, f"late={GATE}", "ranks=1", TEST_FAULTS="lying-vmm")
         self.assert_fails(run, "too late for NCCL_CUMEM_ENABLE=0")
         self.assertEqual(self.report()["too_late"], ["NCCL_CUMEM_ENABLE"])
+
+
+class CannotRepair(FakeCase):
+    def test_another_env_plugin_is_named(self):
+        plugin = BUILD / "tests/other-env/libnccl-env.so"
+        run = self.ranks(GATE, "ranks=1", TEST_FAULTS="lying-vmm", NCCL_ENV_PLUGIN=plugin)
+        self.assert_fails(run, f"NCCL takes its settings from the env plugin {plugin}")
+        self.assertEqual(len(self.report()["failures"]), 1)
+        self.assert_passes(self.ranks(GATE, TEST_FAULTS="lying-vmm", NCCL_ENV_PLUGIN=ENV_PLUGIN))
+        self.assertEqual(self.report()["failures"], [])
+
+    def test_an_nccl_with_the_shared_runtime_is_named(self):
+        nccl = BUILD / "tests/stand-in-shared-runtime/libnccl.so.2"
+        run = self.ranks(nccl, "ranks=1", TEST_FAULTS="no-pools", LD_PRELOAD=PRELOAD)
+        self.assert_fails(run, "could not apply memory-pools: this NCCL uses the shared CUDA")
 
 
 class Modes(FakeCase):
@@ -256,6 +276,13 @@ assert gate.ncclCommInitRankConfig(ctypes.byref(comm), 1, id, 0, ctypes.c_long(7
         wanted = [" ".join(map(str, [name, *arguments])) for name, arguments in calls.items()]
         self.assertEqual(run.output.splitlines()[:6], [*wanted, "ncclCommInitRankConfig 1 0 7"])
         self.assertEqual(len(run.gate_lines), 1, run)
+
+    def test_one_process_with_all_ranks_keeps_p2p_when_only_imports_fail(self):
+        self.env.update(TEST_FAULTS="cuIpcOpenMemHandle=801", NCCL_CUMEM_ENABLE=0)
+        self.python("gate.ncclCommInitAll(None, 2, None)")
+        self.assertEqual(self.report()["settings"], {})
+        self.python("gate.ncclGatePrepare()")
+        self.assertEqual(self.report()["settings"], {"NCCL_P2P_DISABLE": "1"})
 
     def test_a_host_that_ignores_sigchld_and_has_no_standard_streams(self):
         program = """

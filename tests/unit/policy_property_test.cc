@@ -78,7 +78,7 @@ TEST(PolicyProperty, ItOnlyTurnsThingsOffAndNeverTouchesMnnvl) {
       if (name != "NCCL_P2P_LEVEL") {
         EXPECT_EQ(value, name.ends_with("_ENABLE") ? "0" : "1");
       } else if (sample.user.Find(name) == nullptr) {
-        EXPECT_TRUE(value == "NVL" || value == "PIX" || value == "PXB") << value;
+        EXPECT_TRUE(value == "NVB" || value == "PIX" || value == "PXB") << value;
       }
     }
   });

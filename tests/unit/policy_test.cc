@@ -73,6 +73,42 @@ TEST_F(Policy, LegacyIpcMattersOnlyWithoutCuMem) {
   EXPECT_EQ(Settings(), "NCCL_P2P_DISABLE=1");
 }
 
+TEST_F(Policy, RanksOfOneProcessKeepP2pWhenOnlyImportsFail) {
+  Set("NCCL_CUMEM_ENABLE", "0");
+  facts.process.holds_all_ranks = true;
+  Of(1, kLegacyIpc).trial = Refused("cuIpcOpenMemHandle");
+  EXPECT_EQ(Settings(), "");
+  Of(1, kLegacyIpc).trial = Refused("cuIpcGetMemHandle");
+  EXPECT_EQ(Settings(), "NCCL_P2P_DISABLE=1");
+}
+
+TEST_F(Policy, NcclBefore224UsesLegacyIpcWithoutRdma) {
+  for (Gpu& gpu : facts.machine.gpus) gpu.rdma_with_vmm = false;
+  Of(1, kLegacyIpc).trial = Refused("cuIpcOpenMemHandle");
+  EXPECT_EQ(Settings(), "");
+  UseNccl(22105);
+  EXPECT_EQ(Settings(), "NCCL_P2P_DISABLE=1");
+}
+
+TEST_F(Policy, ForcingNvlsWithoutMulticastMattersOnlyOnHopperWithASwitch) {
+  Set("NCCL_NVLS_ENABLE", "1");
+  facts.machine.links[0].path = Path::kNvl;
+  EXPECT_EQ(Settings(), "NCCL_NVLS_ENABLE=0");
+  facts.machine.gpus[0].nvlink_bridged = true;
+  EXPECT_THAT(Causes(), IsEmpty());
+  facts.machine.gpus[0].nvlink_bridged = false;
+  facts.machine.gpus[0].architecture = 80;
+  EXPECT_THAT(Causes(), IsEmpty());
+}
+
+TEST_F(Policy, BrokenP2pKeepsNvlinkRelaysAndFrom2287TakesWindowsWithIt) {
+  BreakLinks(Path::kPix);
+  facts.machine.links[0] = {0, 1, Path::kNvl, {.claimed = true}};
+  EXPECT_EQ(Settings(), "NCCL_P2P_LEVEL=NVB");
+  UseNccl(22807);
+  EXPECT_EQ(Settings(), "NCCL_P2P_LEVEL=NVB NCCL_WIN_ENABLE=0");
+}
+
 TEST_F(Policy, ShmIsDisabledOnlyIfNcclWouldPinFiles) {
   Of(0, kPinnedShm).trial = Refused("cuMemHostRegister");
   EXPECT_EQ(Settings(), "");
