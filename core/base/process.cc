@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -136,6 +137,13 @@ Completed Process::Finish(Clock::time_point deadline) {
   result.timed_out = !status;
   result.status = status ? *status : KillGroup(pid);
   return result;
+}
+
+absl::Status RaiseSoftLimit(int resource) {
+  rlimit limit{};
+  if (getrlimit(resource, &limit) != 0) return ErrnoError("getrlimit");
+  limit.rlim_cur = limit.rlim_max;
+  return setrlimit(resource, &limit) == 0 ? absl::OkStatus() : ErrnoError("setrlimit");
 }
 
 absl::StatusOr<Completed> RunCommand(const Command& command, Clock::duration limit) {

@@ -58,6 +58,9 @@ class Process {
   UniqueFd errors_;
 };
 
+// Raises this process's soft limit on an RLIMIT_* resource to the hard one.
+absl::Status RaiseSoftLimit(int resource);
+
 absl::StatusOr<Completed> RunCommand(const Command& command, Clock::duration limit);
 
 // Returns only on failure. The standard streams stay as they are.

@@ -4,18 +4,12 @@
 #include <sys/resource.h>
 
 #include "core/base/file.h"
+#include "core/base/process.h"
 #include "core/repair/pools.h"
 #include "core/repair/shared_memory.h"
 
 namespace nccl_gate {
 namespace {
-
-absl::Status RaiseMemlock() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return ErrnoError("getrlimit");
-  limit.rlim_cur = limit.rlim_max;
-  return setrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? absl::OkStatus() : ErrnoError("setrlimit");
-}
 
 absl::Status RaiseThreadStack() {
   pthread_attr_t defaults;
@@ -38,7 +32,7 @@ absl::Status ApplyRepair(Repair repair, const Module& nccl) {
     case Repair::kSharedMemory:
       return SpillSharedMemory(nccl);
     case Repair::kMemlock:
-      return RaiseMemlock();
+      return RaiseSoftLimit(RLIMIT_MEMLOCK);
     case Repair::kThreadStack:
       return RaiseThreadStack();
   }

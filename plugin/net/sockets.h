@@ -11,9 +11,6 @@
 
 namespace nccl_gate::net {
 
-// To the hard limit, as NCCL does in its root's process: a connection takes several sockets.
-void RaiseDescriptorLimit();
-
 // From errno. NotFound means that there is no route to the peer just now.
 absl::Status ConnectError();
 

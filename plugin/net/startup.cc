@@ -1,10 +1,12 @@
 #include "plugin/net/startup.h"
 
+#include <sys/resource.h>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/process.h"
 #include "core/base/variables.h"
 #include "plugin/net/rdma.h"
-#include "plugin/net/sockets.h"
 #include "plugin/net/vendor_plugin.h"
 
 namespace nccl_gate::net {
@@ -46,7 +48,8 @@ Startup StartNetwork(const void* nccl_address, bool may_act) {
     }
     if (devices.empty()) startup.summary = "Standing aside: no network interface matches";
   }
-  if (!devices.empty()) RaiseDescriptorLimit();
+  // A connection takes several sockets. NCCL does the same in its root's process.
+  if (!devices.empty()) RaiseSoftLimit(RLIMIT_NOFILE).IgnoreError();
   startup.network = std::make_unique<Network>(std::move(settings), std::move(devices));
   return startup;
 }
