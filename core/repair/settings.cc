@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/nccl/plugin_name.h"
 
 namespace nccl_gate {
 namespace {
@@ -38,9 +39,7 @@ absl::Status CheckNoOtherEnvPlugin(const std::string& name) {
   if (absl::EqualsIgnoreCase(name, "none")) return absl::OkStatus();
   const std::string file = name.empty() ? "libnccl-env.so" : name;
   // It stays open, since NCCL is about to load it too.
-  void* library = dlopen(file.c_str(), RTLD_LAZY);
-  if (library == nullptr)
-    library = dlopen(absl::StrCat("libnccl-env-", name, ".so").c_str(), RTLD_LAZY);
+  void* library = OpenPlugin("env", file, {}, RTLD_LAZY);
   if (library == nullptr) return absl::OkStatus();
   for (const char* table : {"ncclEnvPlugin_v2", "ncclEnvPlugin_v1"}) {
     // Every version begins with the plugin's name.

@@ -9,15 +9,12 @@
 #include "absl/strings/str_split.h"
 #include "core/base/loader_paths.h"
 #include "core/base/variables.h"
+#include "core/nccl/plugin_name.h"
 
 namespace nccl_gate::net {
 namespace {
 
 constexpr std::string_view kDefaultPlugin = "libnccl-net.so";
-
-bool NamesGate(std::string_view name) {
-  return name == "gate" || absl::StartsWith(name.substr(name.rfind('/') + 1), "libnccl-net-gate.");
-}
 
 }  // namespace
 
@@ -25,7 +22,7 @@ PluginList PluginList::Parse(std::string_view value) {
   PluginList list;
   if (absl::EqualsIgnoreCase(value, "none")) return list;
   for (const std::string_view name : absl::StrSplit(value, ',', absl::SkipEmpty())) {
-    if (NamesGate(name)) {
+    if (NamesGateNetPlugin(name)) {
       list.has_gate = true;
     } else {
       list.has_other = true;
@@ -45,7 +42,7 @@ std::optional<std::string> FindVendorPlugin(const void* nccl_address) {
   for (const std::string& candidate : candidates) {
     char target[PATH_MAX];
     if (realpath(candidate.c_str(), target) == nullptr) continue;
-    return NamesGate(target) ? std::nullopt : std::optional(candidate);
+    return NamesGateNetPlugin(target) ? std::nullopt : std::optional(candidate);
   }
   return std::nullopt;
 }

@@ -4,7 +4,7 @@ gate_library(gate_tuner_profile
 
 gate_library(gate_tuner
   SOURCES cost_table.cc rule_index.cc setup.cc tuner.cc vendor.cc vendor_library.cc
-  DEPS gate_tuner_profile)
+  DEPS gate_nccl gate_tuner_profile)
 
 # The part that calls the core. The tests also link it against a core whose verdict they choose.
 add_library(gate_tuner_plugin OBJECT plugin.cc start.cc)
