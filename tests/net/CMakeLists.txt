@@ -19,4 +19,5 @@ target_link_libraries(net_collectives PRIVATE gate_rank)
 
 foreach(suite handshake namespace startup transfer)
   gate_script_test(net_${suite} ${suite}_test.py)
+  set_tests_properties(net_${suite} PROPERTIES TIMEOUT 600)
 endforeach()

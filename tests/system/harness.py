@@ -132,8 +132,7 @@ class Case(unittest.TestCase):
         # The sanitizers hold on to freed memory.
         if not SANITIZED:
             self.assertLessEqual(last[1] - first[1], 16 * MIB)
-        # On a GPU, one descriptor comes and goes.
-        self.assertLessEqual(last[2] - first[2], 1)
+        self.assertEqual(last[2], first[2])
 
     def helpers_left(self):
         """The probe's processes that this test started and that are still there."""

@@ -34,7 +34,7 @@ class Dice {
               AnyOr(kRanks << Below(2)),
               AnyOr(1 + Below(2)),
               AnyOr(Below(2))};
-      rule.choice.channels = Below(rule.collective == Collective::kAllGather ? 2 : 5);
+      rule.choice.channels = Below(5);
     }
     return rules;
   }
@@ -69,6 +69,11 @@ class Property : public PluginFixture {
     rules_ = dice_.Rules(400);
     UseProfile(
         ProfileToJson({"2.30.7", kRanks, nodes, "NVIDIA H100", "NCCL_CUMEM_ENABLE=0", ""}, rules_));
+    // The file has these, and with this NCCL the tuner must not follow them.
+    std::erase_if(rules_, [](const Rule& rule) {
+      return rule.collective == Collective::kAllGather && rule.choice.channels > 1 &&
+             TakesChannelCount(rule.choice.algorithm);
+    });
   }
 
   Dice dice_;
