@@ -25,7 +25,7 @@ install: all
 
 deps:
 	scripts/install-packages.sh $(BUILD_PACKAGES)
-	$(FETCH) abseil json cli11 zlib cuda nccl
+	$(FETCH) abseil json cli11 zlib cuda nccl nvrtc
 
 test-deps: deps
 	scripts/install-packages.sh $(TEST_PACKAGES)

@@ -24,6 +24,8 @@ inline constexpr Help kHelp[] = {
      "0 if a cause was found, 1 if none was, 2 for wrong usage or input."},
     {"tune", "nccl-gate tune -o profile.json",
      "0 if it has succeeded, 1 if it cannot measure here, 2 for wrong usage or input."},
+    {"library", "VLLM_NCCL_SO_PATH=$(nccl-gate library) vllm serve MODEL",
+     "0, or 2 for wrong usage."},
     {"completion", "source <(nccl-gate completion bash)", "0, or 2 for wrong usage."}};
 
 }  // namespace nccl_gate::cli

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "cli/common/exit_status.h"
+#include "cli/common/wrapper_choice.h"
 #include "cli/completion.h"
 #include "cli/doctor/command.h"
 #include "cli/explain/command.h"
@@ -131,6 +132,11 @@ void AddTuneCommand(CLI::App& app, int& exit_status) {
       command->add_option("--launch", arguments->launches, "The first decides")->delimiter(','),
       command->add_option("--settings", arguments->settings, "Those to search, or none")
           ->delimiter(','),
+      command->add_flag("--host-all-reduce", arguments->host_all_reduce,
+                        "Also try the experimental all-reduce through host memory"),
+      command->add_option("--check-time", arguments->check_seconds, "Seconds for its long check")
+          ->check(CLI::Range(1, 86400))
+          ->needs("--host-all-reduce"),
       command->add_option("--runs", arguments->runs, "Fresh processes in which a rule must win")
           ->check(CLI::Range(2, 100)),
       command->add_option("--timeout", arguments->timeout_seconds, "Seconds for one measurement")
@@ -202,6 +208,8 @@ int main(int argc, char** argv) try {
   });
   AddExplainCommand(app, exit_status);
   AddTuneCommand(app, exit_status);
+  app.add_subcommand("library", "Print the library that a job here opens in NCCL's place")
+      ->callback([] { std::cout << WrapperForJobs().linked << '\n'; });
   AddCompletionCommand(app);
   for (const auto& [command, example, statuses] : kHelp) {
     app.get_subcommand(command)->footer(std::string("Example:\n  ") + example +

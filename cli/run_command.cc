@@ -7,6 +7,7 @@
 #include "cli/common/hand_down.h"
 #include "cli/common/launch.h"
 #include "cli/common/program_command.h"
+#include "cli/common/wrapper_choice.h"
 #include "core/base/file.h"
 #include "core/base/install_tree.h"
 #include "core/base/log.h"
@@ -20,15 +21,15 @@ constexpr int kExitCannotExecute = 126;
 constexpr int kExitNotFound = 127;
 
 // Programs that open NCCL themselves get past a preloaded library.
-void AddOtherWaysIn(EnvironmentChanges& changes) {
-  const auto unless_set = [&](const char* name, const char* library) {
-    if (Variable(name).empty()) changes[name] = InstalledPath(library);
+void AddOtherWaysIn(const Wrapper& wrapper, EnvironmentChanges& changes) {
+  const auto unless_set = [&](const char* name, const std::string& library) {
+    if (Variable(name).empty()) changes[name] = library;
   };
-  unless_set("VLLM_NCCL_SO_PATH", "lib/libnccl-gate.so");
-  unless_set("SGLANG_NCCL_SO_PATH", "lib/libnccl-gate.so");
+  unless_set("VLLM_NCCL_SO_PATH", wrapper.linked);
+  unless_set("SGLANG_NCCL_SO_PATH", wrapper.linked);
   // NCCL takes one env plugin, and loads one of this name unasked.
   if (dlopen("libnccl-env.so", RTLD_LAZY) == nullptr) {
-    unless_set("NCCL_ENV_PLUGIN", "lib/libnccl-env-gate.so");
+    unless_set("NCCL_ENV_PLUGIN", InstalledPath("lib/libnccl-env-gate.so"));
   }
 }
 
@@ -63,7 +64,8 @@ int Run(std::vector<std::string> command) {
   }
   const bool is_on = ModeFromEnvironment() != Mode::kOff;
   std::vector<std::string> libraries;
-  if (is_on) libraries.push_back(InstalledPath("lib/libnccl-gate-preload.so"));
+  const Wrapper wrapper = is_on ? WrapperForJobs() : Wrapper();
+  if (is_on) libraries.push_back(wrapper.preloaded);
   if (!Variable("NCCL_GATE_LIBRARY").empty()) {
     const absl::StatusOr<std::string> nccl = FindNccl();
     if (!nccl.ok()) return FailInput(nccl.status());
@@ -73,7 +75,7 @@ int Run(std::vector<std::string> command) {
       libraries.empty() ? EnvironmentChanges() : Preload(libraries);
   if (!changes.ok()) return FailInput(changes.status());
   if (is_on) {
-    AddOtherWaysIn(*changes);
+    AddOtherWaysIn(wrapper, *changes);
     if (!AdaptProgram(HandDownFacts(*changes), command, *changes)) {
       Log("not starting the program, because the mode is strict");
       return kExitCannotWork;

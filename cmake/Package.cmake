@@ -32,15 +32,20 @@ gate_install_license(json nlohmann-json3-dev json-devel)
 gate_install_license(cli11 libcli11-dev cli11-devel)
 gate_install_license(zlib zlib1g zlib)
 
-# The same target for a parent that uses add_subdirectory or FetchContent.
+function(gate_parents_target name library)
+  add_library(gate_${name} INTERFACE)
+  target_include_directories(gate_${name} SYSTEM INTERFACE "${PROJECT_SOURCE_DIR}/include"
+                                                           "${NCCL_INCLUDE_DIR}")
+  target_link_libraries(gate_${name} INTERFACE ${library} ${_nccl_gate_link_nccl})
+  add_library(nccl_gate::${name} ALIAS gate_${name})
+endfunction()
+
+# The same targets for a parent that uses add_subdirectory or FetchContent.
 if(NOT PROJECT_IS_TOP_LEVEL)
   include(cmake/nccl_gate-nccl.cmake)
   if(NCCL_LIBRARY AND NCCL_INCLUDE_DIR)
-    add_library(gate_nccl INTERFACE)
-    target_include_directories(gate_nccl SYSTEM INTERFACE "${PROJECT_SOURCE_DIR}/include"
-                                                          "${NCCL_INCLUDE_DIR}")
-    target_link_libraries(gate_nccl INTERFACE nccl-gate-library ${_nccl_gate_link_nccl})
-    add_library(nccl_gate::nccl ALIAS gate_nccl)
+    gate_parents_target(nccl nccl-gate-library)
+    gate_parents_target(allreduce nccl-gate-allreduce)
   else()
     message(WARNING "NCCL was not found, so there is no nccl_gate::nccl. Set NCCL_ROOT.")
   endif()

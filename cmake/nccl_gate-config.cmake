@@ -1,4 +1,5 @@
 # Defines nccl_gate::nccl, to be linked in place of NCCL: the gate, then NCCL, and both headers.
+# nccl_gate::allreduce is the same with the host all-reduce.
 
 get_filename_component(nccl_gate_PREFIX "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 
@@ -9,11 +10,15 @@ if(NOT NCCL_LIBRARY OR NOT NCCL_INCLUDE_DIR)
   return()
 endif()
 
-if(NOT TARGET nccl_gate::nccl)
-  add_library(nccl_gate::nccl SHARED IMPORTED)
-  set_target_properties(nccl_gate::nccl PROPERTIES
-    IMPORTED_LOCATION "${nccl_gate_PREFIX}/lib/libnccl-gate.so.0"
-    IMPORTED_SONAME libnccl-gate.so.0
-    INTERFACE_INCLUDE_DIRECTORIES "${nccl_gate_PREFIX}/include;${NCCL_INCLUDE_DIR}"
-    INTERFACE_LINK_LIBRARIES "${_nccl_gate_link_nccl}")
-endif()
+function(_nccl_gate_import target file)
+  if(NOT TARGET ${target})
+    add_library(${target} SHARED IMPORTED)
+    set_target_properties(${target} PROPERTIES
+      IMPORTED_LOCATION "${nccl_gate_PREFIX}/lib/${file}"
+      IMPORTED_SONAME ${file}
+      INTERFACE_INCLUDE_DIRECTORIES "${nccl_gate_PREFIX}/include;${NCCL_INCLUDE_DIR}"
+      INTERFACE_LINK_LIBRARIES "${_nccl_gate_link_nccl}")
+  endif()
+endfunction()
+_nccl_gate_import(nccl_gate::nccl libnccl-gate.so.0)
+_nccl_gate_import(nccl_gate::allreduce libnccl-gate-allreduce.so.0)

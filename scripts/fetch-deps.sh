@@ -5,6 +5,7 @@
 #   zlib                  likewise
 #   cuda                  the CUDA and NVML headers and the CUDA runtime, from NVIDIA's wheels
 #   nccl                  nccl.h, and a real NCCL for the tests, the example and the demo
+#   nvrtc                 the compiler of the host all-reduce's kernels
 #   test-tools            pytest and what the tests import, in a virtual environment
 #   lint-tools            clang-tidy, ruff and mypy, likewise
 set -euo pipefail
@@ -84,6 +85,7 @@ for part in "$@"; do
   case $part in
     cuda) fetch_wheels cu13 ;;
     nccl) fetch_wheels nccl ;;
+    nvrtc) fetch_wheels cuda_nvrtc ;;
     test-tools | lint-tools) fetch_tools ;;
     *)
       if ! pin=$(grep "^$part " "$pins/sources.txt"); then

@@ -12,7 +12,7 @@ matching() { printf '%s\n' "${files[@]}" | grep -E "$1" || true; }
 
 tools=${NCCL_GATE_DEPS_DIR:-.deps}/lint-tools
 
-matching '\.(c|cc|h|hpp)$' | xargs -r clang-format --dry-run --Werror
+matching '\.(c|cc|cu|h|hpp)$' | xargs -r clang-format --dry-run --Werror
 matching '\.py$' | xargs -r "$tools/bin/ruff" format --check
 matching '\.py$' | xargs -r "$tools/bin/ruff" check
 matching '^(python|bench|scripts)/.*\.py$' |

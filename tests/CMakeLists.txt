@@ -60,6 +60,7 @@ add_subdirectory(system)
 add_subdirectory(diagnosis)
 add_subdirectory(net)
 add_subdirectory(tuner)
+add_subdirectory(allreduce)
 
 # The test builds it as a user would; this puts it in the linter's database.
 if(EXISTS "${NCCL_GATE_DEPS_DIR}/nccl")

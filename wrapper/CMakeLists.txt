@@ -10,12 +10,20 @@ target_link_libraries(gate_wrapper PRIVATE gate_core_interface)
 # The loader tells RTLD_NEXT's starting point by the return address.
 target_compile_options(gate_wrapper PRIVATE -fno-optimize-sibling-calls)
 
-gate_shared_library(nccl-gate-preload DEPS gate_wrapper nccl-gate-core ${CMAKE_DL_LIBS})
+# gate_wrapper_libraries(LINKED PRELOADED EXTENSION): the wrapper with an extension, as one library
+# that depends on NCCL and one that does not.
+function(gate_wrapper_libraries linked preloaded extension)
+  foreach(name ${linked} ${preloaded})
+    gate_shared_library(${name} DEPS gate_wrapper ${extension} nccl-gate-core ${CMAKE_DL_LIBS})
+  endforeach()
+  # Not as a target, or CMake would have a parent project search the empty library's directory.
+  target_link_options(${linked} PRIVATE "LINKER:--push-state,--no-as-needed"
+                      $<TARGET_FILE:nccl_soname> LINKER:--pop-state)
+  add_dependencies(${linked} nccl_soname)
+endfunction()
 
+add_library(gate_no_extension OBJECT no_extension.cc)
+target_link_libraries(gate_no_extension PRIVATE gate_core_interface)
+gate_wrapper_libraries(nccl-gate-library nccl-gate-preload gate_no_extension)
 # The target's name is taken by the command.
-gate_shared_library(nccl-gate-library DEPS gate_wrapper nccl-gate-core ${CMAKE_DL_LIBS})
-# Not as a target, or CMake would have a parent project search the empty library's directory.
-target_link_options(nccl-gate-library PRIVATE "LINKER:--push-state,--no-as-needed"
-                    $<TARGET_FILE:nccl_soname> LINKER:--pop-state)
-add_dependencies(nccl-gate-library nccl_soname)
 set_target_properties(nccl-gate-library PROPERTIES OUTPUT_NAME nccl-gate)

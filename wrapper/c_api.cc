@@ -1,5 +1,6 @@
 #include "core/runtime/entry.h"
 #include "nccl_gate/nccl_gate.h"
+#include "wrapper/extension.h"
 #include "wrapper/next.h"
 
 ncclGateVerdict_t ncclGatePrepare() {
@@ -27,3 +28,11 @@ size_t ncclGateGetReport(char* buffer, size_t size) {
 }
 
 void ncclGateSetLog(ncclGateLogFn_t log, void* context) { ncclGateCoreSetLog(log, context); }
+
+int ncclGateUsesHostAllReduce(ncclComm* comm) {
+  if (nccl_gate::extension::TakesAllReduce(comm)) return 1;
+  // The library that has it may lie behind a preloaded wrapper.
+  const auto next = reinterpret_cast<decltype(&ncclGateUsesHostAllReduce)>(
+      nccl_gate::FindNext(__func__, __builtin_return_address(0)).function);
+  return next == nullptr ? 0 : next(comm);
+}

@@ -1,22 +1,24 @@
 // The NCCL calls that the gate acts on. All others resolve straight to NCCL.
 
 #include <algorithm>
-#include <iterator>
+#include <span>
 #include <string_view>
 #include <type_traits>
 
 #include "core/runtime/entry.h"
-#include "wrapper/next.h"
+#include "wrapper/extension.h"
+#include "wrapper/forward.h"
 
 namespace {
 
 using nccl_gate::FindNext;
+using nccl_gate::Missing;
 using nccl_gate::Next;
+using nccl_gate::Quickly;
+namespace extension = nccl_gate::extension;
 
-ncclResult_t Missing(const char* name, const Next& next) {
-  nccl_gate::ReportMissing(name, next);
-  return next.nccl_address == nullptr ? ncclSystemError : ncclInvalidUsage;
-}
+// NCCL_SHRINK_ABORT, which nccl.h has from 2.27.
+constexpr int kShrinkAborts = 1;
 
 template <typename Argument>
 Argument WithConfig(Argument argument, ncclConfig_t* replacement) {
@@ -29,7 +31,7 @@ Argument WithConfig(Argument argument, ncclConfig_t* replacement) {
 // The arguments must have the types of NCCL's parameters.
 template <typename... Arguments>
 ncclResult_t Create(const char* name, const void* caller, const nccl_gate::InitCall& init,
-                    Arguments... arguments) {
+                    const extension::Origin& origin, Arguments... arguments) {
   const Next next = FindNext(name, caller);
   if (next.function == nullptr) return Missing(name, next);
   auto call = [&](ncclConfig_t* config) {
@@ -42,12 +44,15 @@ ncclResult_t Create(const char* name, const void* caller, const nccl_gate::InitC
     return reinterpret_cast<ncclResult_t (*)(Arguments...)>(next.function)(
         WithConfig(arguments, config)...);
   };
-  return ncclGateCoreCreate(
+  extension::BeforeInit();
+  const ncclResult_t result = ncclGateCoreCreate(
       next.nccl_address, &init,
       [](void* context, ncclConfig_t* config) {
         return (*static_cast<decltype(call)*>(context))(config);
       },
       &call);
+  extension::AfterInit(caller, init, origin, result);
+  return result;
 }
 
 // These make NCCL read its cuMem settings, so the gate comes first. Strict mode fails only inits.
@@ -68,12 +73,12 @@ uint64_t GpusOtherThan(const int* devices, int count) {
   return unused;
 }
 
-// For the calls on a collective's path.
-template <typename Function>
-ncclResult_t Quickly(const char* name, const void* caller, auto call) {
-  void* function = nccl_gate::FindNextQuickly(name, caller);
-  return function == nullptr ? Missing(name, FindNext(name, caller))
-                             : call(reinterpret_cast<Function*>(function));
+// `end` is NCCL's call.
+ncclResult_t EndGroup(bool will_run, auto end) {
+  const ncclResult_t before = extension::BeforeGroupEnd(will_run);
+  const ncclResult_t result = end();
+  extension::AfterGroupEnd(result);
+  return before != ncclSuccess && before != ncclInProgress ? before : result;
 }
 
 constexpr const char* kWrapped[] = {"ncclCommAbort",
@@ -88,13 +93,15 @@ constexpr const char* kWrapped[] = {"ncclCommAbort",
                                     "ncclGetErrorString",
                                     "ncclGetUniqueId",
                                     "ncclGroupEnd",
+                                    "ncclGroupSimulateEnd",
                                     "ncclGroupStart",
                                     "ncclMemAlloc",
                                     "ncclMemFree",
                                     "ncclSetEncryption"};
 
 __attribute__((constructor)) void AnnounceWrapper() {
-  ncclGateCoreWrapperLoaded(kWrapped, std::size(kWrapped));
+  const std::span<const char* const> names = extension::AddOwnCalls(kWrapped);
+  ncclGateCoreWrapperLoaded(names.data(), names.size());
 }
 
 // The start of ncclEncryptionConfig_t, which nccl.h has from 2.32.
@@ -107,16 +114,15 @@ struct EncryptionConfig {
 
 }  // namespace
 
-#define THIS_CALL __func__, __builtin_return_address(0)
-
 NCCL_GATE_EXPORT ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id,
                                                int rank) {
-  return Create(THIS_CALL, {{ranks}, rank, &id, 1, comm}, comm, ranks, id, rank);
+  return Create(THIS_CALL, {{ranks}, rank, &id, 1, comm}, {}, comm, ranks, id, rank);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id,
                                                      int rank, ncclConfig_t* config) {
-  return Create(THIS_CALL, {{ranks}, rank, &id, 1, comm, config}, comm, ranks, id, rank, config);
+  return Create(THIS_CALL, {{ranks}, rank, &id, 1, comm, config}, {}, comm, ranks, id, rank,
+                config);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommInitRankScalable(ncclComm_t* comm, int ranks, int rank,
@@ -129,28 +135,30 @@ NCCL_GATE_EXPORT ncclResult_t ncclCommInitRankScalable(ncclComm_t* comm, int ran
                  ids == nullptr ? 0 : std::clamp(id_count, 0, std::max(ranks, 0)),
                  comm,
                  config},
-                comm, ranks, rank, id_count, ids, config);
+                {}, comm, ranks, rank, id_count, ids, config);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ranks, const int* devices) {
-  return Create(THIS_CALL, {{ranks, true, GpusOtherThan(devices, ranks)}}, comms, ranks, devices);
+  return Create(THIS_CALL, {{ranks, true, GpusOtherThan(devices, ranks)}}, {.all = comms}, comms,
+                ranks, devices);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommSplit(ncclComm_t parent, int colour, int key,
                                             ncclComm_t* comm, ncclConfig_t* config) {
-  return Create(THIS_CALL, {.comm = comm, .config = config, .parent = parent}, parent, colour, key,
-                comm, config);
+  return Create(THIS_CALL, {.comm = comm, .config = config, .parent = parent},
+                {.is_split = true, .colour = colour}, parent, colour, key, comm, config);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommShrink(ncclComm_t parent, int* excluded, int excluded_count,
                                              ncclComm_t* comm, ncclConfig_t* config, int flags) {
-  return Create(THIS_CALL, {.comm = comm, .config = config, .parent = parent}, parent, excluded,
+  if ((flags & kShrinkAborts) != 0) extension::Interrupt(parent);
+  return Create(THIS_CALL, {.comm = comm, .config = config, .parent = parent}, {}, parent, excluded,
                 excluded_count, comm, config, flags);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommGrow(ncclComm_t parent, int ranks, const ncclUniqueId* id,
                                            int rank, ncclComm_t* comm, ncclConfig_t* config) {
-  return Create(THIS_CALL, {.ranks = {ranks}, .comm = comm, .config = config, .parent = parent},
+  return Create(THIS_CALL, {.ranks = {ranks}, .comm = comm, .config = config, .parent = parent}, {},
                 parent, ranks, id, rank, comm, config);
 }
 
@@ -164,13 +172,32 @@ NCCL_GATE_EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 NCCL_GATE_EXPORT ncclResult_t ncclGroupStart() {
   return Quickly<decltype(ncclGroupStart)>(THIS_CALL, [](auto start) {
     const ncclResult_t result = start();
-    if (result == ncclSuccess) ncclGateCoreGroupStarted();
+    if (result != ncclSuccess) return result;
+    ncclGateCoreGroupStarted();
+    extension::AfterGroupStart();
     return result;
   });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclGroupEnd() {
-  return Quickly<decltype(ncclGroupEnd)>(THIS_CALL, ncclGateCoreEndGroup);
+  return Quickly<decltype(ncclGroupEnd)>(THIS_CALL, [](auto end) {
+    return EndGroup(true, [&] { return ncclGateCoreEndGroup(end); });
+  });
+}
+
+// This and ncclSetEncryption have other names here, so that they compile against any nccl.h.
+NCCL_GATE_EXPORT ncclResult_t SimulateEnd(void* estimate) __asm__("ncclGroupSimulateEnd");
+ncclResult_t SimulateEnd(void* estimate) {
+  return Quickly<decltype(SimulateEnd)>("ncclGroupSimulateEnd", __builtin_return_address(0),
+                                        [&](auto simulate) {
+                                          return EndGroup(false, [&] {
+                                            const ncclResult_t result = simulate(estimate);
+                                            // Or every later init of this thread would be taken for
+                                            // part of a group.
+                                            ncclGateCoreEndGroup([] { return ncclSuccess; });
+                                            return result;
+                                          });
+                                        });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
@@ -183,10 +210,15 @@ NCCL_GATE_EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommAbort(ncclComm_t comm) {
   ncclGateCoreAborting(comm);
-  return Quickly<decltype(ncclCommAbort)>(THIS_CALL, [&](auto abort) { return abort(comm); });
+  return Quickly<decltype(ncclCommAbort)>(THIS_CALL, [&](auto abort) {
+    extension::Interrupt(comm);
+    extension::BeforeRelease(comm);
+    const ncclResult_t result = abort(comm);
+    extension::AfterRelease();
+    return result;
+  });
 }
 
-// Under another name here, so that it compiles against any nccl.h.
 NCCL_GATE_EXPORT ncclResult_t SetEncryption(const void* config) __asm__("ncclSetEncryption");
 ncclResult_t SetEncryption(const void* config) {
   return Quickly<decltype(SetEncryption)>(

@@ -31,10 +31,18 @@ def tune(bench: Bench, arm: Arm, options: list[str]) -> dict[str, Any]:
     command += ["--devices", ",".join("0" * arm.ranks)]
     env = bench.environment(arm, f"cache-{arm.faults}") | {"NCCL_GATE_LIBRARY": str(bench.nccl)}
     start = time.monotonic()
-    subprocess.run(command, env=env, stdout=sys.stderr, check=True)
-    seconds = round(time.monotonic() - start)
+    figures: dict[str, Any] = {"options": options}
+    with subprocess.Popen(command, env=env, stdout=sys.stderr, stderr=subprocess.PIPE) as process:
+        for line in process.stderr or []:
+            seconds = round(time.monotonic() - start)
+            print(f"{seconds} s:", line.decode(), end="", file=sys.stderr)
+            if b"% the host all-reduce" in line:
+                figures.setdefault("seconds_without_host", seconds)
+    if process.returncode != 0:
+        raise subprocess.CalledProcessError(process.returncode, command)
     (installed,) = (bench.scratch / "profiles").iterdir()
-    return {"options": options, "seconds": seconds, "profile": json.loads(installed.read_text())}
+    seconds = round(time.monotonic() - start)
+    return figures | {"seconds": seconds, "profile": json.loads(installed.read_text())}
 
 
 def main() -> None:
@@ -50,16 +58,18 @@ def main() -> None:
         timer = [str(bench.build / "bench/bin/served_timer"), str(bench.nccl), str(arguments.ranks)]
         # Between ranks of one GPU, NCCL gives up P2P only without VMM and legacy IPC.
         stock = Arm("stock", "SHM", "no-vmm,no-ipc", ranks=arguments.ranks, command=timer)
-        tuned = replace(
-            stock, name="tuned", command=[str(bench.build / "bin/nccl-gate"), "run", "--", *timer]
-        )
+        run = [str(bench.build / "bin/nccl-gate"), "run", "--", *timer]
+        host = replace(stock, name="host", command=run)
+        tuned = replace(host, name="tuned", settings={"NCCL_GATE_HOST_ALL_REDUCE": "0"})
         arms = [stock, replace(stock, name="control"), tuned]
+        if "--host-all-reduce" in arguments.options:
+            arms.append(host)
         if arguments.ranks == 2:
             arms += [
                 replace(stock, name=f"{name}={value}", settings={name: value})
                 for name, value in HAND_SET
             ]
-        figures = {"tune": tune(bench, tuned, arguments.options)}
+        figures = {"tune": tune(bench, host, arguments.options)}
         figures["times"] = bench.compare(arms, SIZES, copies=1, rounds=7)
     print(json.dumps(figures))
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "cli/common/launch.h"
+#include "cli/common/wrapper_choice.h"
 #include "core/base/install_tree.h"
 #include "core/nccl/abi.h"
 #include "core/probe/shared_facts.h"
@@ -58,8 +59,7 @@ SelfTestRun RunOnce(const Library& library, size_t gpus, EnvironmentChanges envi
 }
 
 absl::StatusOr<EnvironmentChanges> WithTheGate(const Facts& facts) {
-  absl::StatusOr<EnvironmentChanges> gated =
-      Preload({InstalledPath("lib/libnccl-gate-preload.so")});
+  absl::StatusOr<EnvironmentChanges> gated = Preload({PlainWrapper().preloaded});
   if (!gated.ok()) return gated;
   (*gated)["NCCL_GATE_MODE"] = "fix";
   (*gated)[kInheritedFactsVariable] = ValueToHandDown(facts.machine);

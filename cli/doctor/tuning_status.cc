@@ -22,6 +22,12 @@ std::string DescribeProfile(const JudgedProfile& entry) {
     absl::StrAppend(&text, ", for ", FormatBytes(profile.memory_bytes),
                     " more in each rank of each communicator");
   }
+  if (!profile.host_all_reduce.empty()) {
+    absl::StrAppend(
+        &text, "; the experimental host all-reduce for ",
+        tuner::DescribeSizes(profile.host_all_reduce),
+        tuner::MayUseHostAllReduce() ? "" : " is turned off by NCCL_GATE_HOST_ALL_REDUCE");
+  }
   return text;
 }
 
@@ -59,7 +65,8 @@ nlohmann::ordered_json TuningToJson(const TuningStatus& status) {
          {"reason", misfit},
          {"ranks", profile.measured_under ? Object(profile.measured_under->ranks) : Object()},
          {"settings", profile.settings},
-         {"memory_bytes", profile.memory_bytes}});
+         {"memory_bytes", profile.memory_bytes},
+         {"host_all_reduce", !profile.host_all_reduce.empty() && tuner::MayUseHostAllReduce()}});
   }
   const tuner::Circumstances& here = status.here;
   const tuner::Ties ties = here.ties.value_or(tuner::Ties());

@@ -6,14 +6,6 @@
 
 namespace nccl_gate {
 
-ncclDataType_t ToNccl(ElementType type) {
-  // nccl.h names bfloat16 only where CUDA's header for it has been included.
-  constexpr auto kBfloat16 = static_cast<ncclDataType_t>(9);
-  return type == ElementType::kFloat  ? ncclFloat32
-         : type == ElementType::kHalf ? ncclFloat16
-                                      : kBfloat16;
-}
-
 void StoreElement(ElementType type, uint32_t number, std::byte* to) {
   uint32_t bits = std::bit_cast<uint32_t>(static_cast<float>(number));
   if (type == ElementType::kBfloat16) bits >>= 16;

@@ -1,19 +1,12 @@
-// The types of element that a collective is checked with.
+// The elements that a collective is checked with.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 
-#include "core/nccl/abi.h"
+#include "core/nccl/element_type.h"
 
 namespace nccl_gate {
-
-enum class ElementType : uint8_t { kFloat, kHalf, kBfloat16 };
-inline constexpr std::array kElementTypeNames = {"fp32", "fp16", "bf16"};
-
-constexpr size_t SizeOf(ElementType type) { return type == ElementType::kFloat ? 4 : 2; }
-ncclDataType_t ToNccl(ElementType type);
 
 // Every whole number up to this is exact, and so are sums that stay within it, in any order.
 constexpr uint32_t LargestExact(ElementType type) {

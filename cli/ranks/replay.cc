@@ -6,25 +6,12 @@
 namespace nccl_gate {
 
 Replay::Replay(const Rank& rank, const Operation& operation, int calls)
-    : rank_(rank), operation_(operation), calls_(calls) {
-  const Driver& driver = rank.driver;
-  rank.Check(driver.cuStreamBeginCapture(rank.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
-             "cuStreamBeginCapture");
-  for (int call = 0; call < calls; ++call) rank.Enqueue(operation);
-  CUgraph graph = nullptr;
-  rank.Check(driver.cuStreamEndCapture(rank.stream, &graph), "cuStreamEndCapture");
-  rank.Check(driver.cuGraphInstantiateWithFlags(&executable_, graph, 0), "cuGraphInstantiate");
-  driver.cuGraphDestroy(graph);
-  // The first launch would otherwise do this, in the time that is measured.
-  rank.Check(NCCL_GATE_DRIVER_CALL(driver, cuGraphUpload)(executable_, rank.stream),
-             "cuGraphUpload");
-  rank.Wait();
-}
-
-Replay::~Replay() { rank_.driver.cuGraphExecDestroy(executable_); }
+    : rank_(rank), operation_(operation), calls_(calls), graph_(rank.driver, rank.stream, [&] {
+        for (int call = 0; call < calls; ++call) rank.Enqueue(operation);
+      }) {}
 
 void Replay::Run() const {
-  rank_.Check(rank_.driver.cuGraphLaunch(executable_, rank_.stream), "cuGraphLaunch");
+  graph_.Launch(rank_.stream);
   rank_.Wait();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/ranks/captured_work.h"
 #include "cli/ranks/rank.h"
 
 namespace nccl_gate {
@@ -9,9 +10,6 @@ namespace nccl_gate {
 class Replay {
  public:
   Replay(const Rank& rank, const Operation& operation, int calls);
-  Replay(const Replay&) = delete;
-  Replay& operator=(const Replay&) = delete;
-  ~Replay();
 
   // Launches the graph and waits for it.
   void Run() const;
@@ -22,7 +20,7 @@ class Replay {
   const Rank& rank_;
   Operation operation_;
   int calls_;
-  CUgraphExec executable_ = nullptr;
+  CapturedWork graph_;
 };
 
 }  // namespace nccl_gate

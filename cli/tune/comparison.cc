@@ -27,10 +27,8 @@ bool Comparison::IsALoss() const {
   return speedup < kLeastTolerated * std::min(control, 1 / control);
 }
 
-namespace {
-
-absl::StatusOr<Comparison> Interleave(Measurer& measurer, const Batch& tuned, Measurer& baseline,
-                                      Strategy strategy, int rounds) {
+absl::StatusOr<Comparison> CompareWith(Measurer& measurer, const Batch& tuned, Measurer& baseline,
+                                       Strategy strategy, int rounds) {
   enum Arm { kTuned, kUntuned, kControl, kArmCount };
   Batch batch = tuned;
   // A check leaves the GPUs idle for a while, so it stays out of the timed rounds.
@@ -59,18 +57,16 @@ absl::StatusOr<Comparison> Interleave(Measurer& measurer, const Batch& tuned, Me
                     Median(controls)};
 }
 
-}  // namespace
-
 absl::StatusOr<Comparison> Compare(Measurer& measurer, const Batch& tuned, int rounds) {
-  return Interleave(measurer, tuned, measurer, {}, rounds);
+  return CompareWith(measurer, tuned, measurer, {}, rounds);
 }
 
 absl::StatusOr<Comparison> CompareCarefully(Measurer& measurer, const Batch& tuned,
                                             Measurer& baseline, Strategy strategy, int rounds) {
   constexpr int kCarefulRounds = 21;
-  absl::StatusOr<Comparison> first = Interleave(measurer, tuned, baseline, strategy, rounds);
+  absl::StatusOr<Comparison> first = CompareWith(measurer, tuned, baseline, strategy, rounds);
   if (!first.ok() || first->speedup >= kLeastTolerated) return first;
-  return Interleave(measurer, tuned, baseline, strategy, kCarefulRounds);
+  return CompareWith(measurer, tuned, baseline, strategy, kCarefulRounds);
 }
 
 }  // namespace nccl_gate::tune

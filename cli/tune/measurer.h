@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -37,6 +38,8 @@ struct Batch {
   int calls = 1;
   bool check = false;  // Whether to compare every element of the result.
   Usage usage;
+  // If not zero, the batch is this series of the host all-reduce's long check instead.
+  uint32_t checked_series = 0;
 };
 
 struct Measurement {
@@ -45,13 +48,17 @@ struct Measurement {
   // As the tuner saw them in the latest untuned batch.
   PairSet offered = 0;
   PairSet taken = 0;
+  // In a series of the long check.
+  uint64_t checked_sums = 0;
+  uint64_t checked_elements = 0;
 };
 
 // How a measuring process is started.
 struct Setup {
   InitSettings settings;
   int usual_channels = 0;  // As in a profile.
-  std::string profile;     // Its text, for Strategy::kProfile. The gate applies its settings.
+  // For Strategy::kProfile. The gate turns on what it asks for.
+  std::optional<tuner::Profile> profile;
 };
 
 // What NCCL's log says of a communicator.
@@ -76,11 +83,19 @@ using StartWithSetup = std::function<absl::StatusOr<std::unique_ptr<Measurer>>(c
 
 using ProgressCallback = std::function<void(double fraction_done, std::string_view step)>;
 
+// For a part of the work. It keeps a reference to `progress`.
+inline ProgressCallback Between(double from, double to, const ProgressCallback& progress) {
+  return [=, &progress](double fraction, std::string_view step) {
+    if (fraction < 1) progress(from + fraction * (to - from), step);
+  };
+}
+
 // The first message of a measuring process.
 struct Greeting {
   tuner::PlainCircumstances circumstances;
   Layout layout;
   bool has_profiles_settings;
+  bool has_host_all_reduce;
 };
 
 }  // namespace nccl_gate::tune

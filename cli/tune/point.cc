@@ -28,11 +28,18 @@ double Point::Noise() const {
                   [](const Comparison& run) { return std::max(run.control, 1 / run.control) - 1; });
 }
 
-bool Point::Kept() const {
-  if (!challenger || runs.empty()) return false;
+bool Point::WonEveryRun() const {
+  if (runs.empty()) return false;
   const double needed = std::max(kLeastSpeedup, 1 + Noise());
   return std::all_of(runs.begin(), runs.end(),
                      [&](const Comparison& run) { return run.speedup > needed; });
+}
+
+uint64_t Point::ProvenFrom() const { return HoldsUp(low_edge_speedups) ? low_edge : bytes; }
+uint64_t Point::ProvenTo() const { return HoldsUp(high_edge_speedups) ? high_edge - 1 : bytes; }
+
+double Point::MedianSpeedup() const {
+  return MedianOf(runs, [](const Comparison& run) { return run.speedup; });
 }
 
 double Point::UntunedMicroseconds() const {
@@ -43,7 +50,7 @@ double Point::UntunedMicroseconds() const {
 
 double Point::Speedup() const {
   if (proof) return proof->speedup;
-  return Kept() ? MedianOf(runs, [](const Comparison& run) { return run.speedup; }) : 1;
+  return Kept() ? MedianSpeedup() : 1;
 }
 
 std::string Label(const Point& point) {
@@ -64,8 +71,8 @@ std::vector<tuner::Rule> MakeRules(const std::vector<Point>& points) {
     if (!point.Kept()) continue;
     const tuner::Rule rule = {
         .collective = point.collective,
-        .min_bytes = HoldsUp(point.low_edge_speedups) ? point.low_edge : point.bytes,
-        .max_bytes = HoldsUp(point.high_edge_speedups) ? point.high_edge - 1 : point.bytes,
+        .min_bytes = point.ProvenFrom(),
+        .max_bytes = point.ProvenTo(),
         .choice = *point.challenger,
         // NCCL asks about a group by its total size, and many small calls are not one large one.
         .pipelined_ops = 1};

@@ -33,8 +33,13 @@ struct Point {
 
   // How far two untuned measurements are apart, as a fraction.
   double Noise() const;
-  // Whether the challenger has won every run, by more than the noise.
-  bool Kept() const;
+  // By more than the noise.
+  bool WonEveryRun() const;
+  bool Kept() const { return challenger && WonEveryRun(); }
+  // The first and the last size that the measurements speak for.
+  uint64_t ProvenFrom() const;
+  uint64_t ProvenTo() const;
+  double MedianSpeedup() const;
   double UntunedMicroseconds() const;
   // 1 with neither a rule nor settings.
   double Speedup() const;

@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
-#include "core/profile/profile_json.h"
 
 namespace nccl_gate::tune {
 namespace {
@@ -29,8 +28,7 @@ uint64_t AddedMemory(const SearchResult& search, uint64_t users_buffer) {
 absl::Status Prove(Tuning& tuning, const StartWithSetup& start, const ProgressCallback& progress) {
   const absl::StatusOr<std::unique_ptr<Measurer>> stock = start({});
   if (!stock.ok()) return stock.status();
-  const absl::StatusOr<std::unique_ptr<Measurer>> tuned =
-      start({.profile = tuner::ProfileToJson(tuning.profile)});
+  const absl::StatusOr<std::unique_ptr<Measurer>> tuned = start({.profile = tuning.profile});
   if (!tuned.ok()) return tuned.status();
   std::vector<Point>& points = tuning.sweep.points;
   for (size_t i = 0; i < points.size(); ++i) {
@@ -48,12 +46,6 @@ absl::Status Prove(Tuning& tuning, const StartWithSetup& start, const ProgressCa
     points[i].proof = *proof;
   }
   return absl::OkStatus();
-}
-
-ProgressCallback Between(double from, double to, const ProgressCallback& progress) {
-  return [=, &progress](double fraction, std::string_view step) {
-    if (fraction < 1) progress(from + fraction * (to - from), step);
-  };
 }
 
 absl::Status SweepOn(const Setup& setup, const SweepOptions& options, const StartWithSetup& start,

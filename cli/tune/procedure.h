@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/tune/host_search.h"
 #include "cli/tune/settings_search.h"
 
 namespace nccl_gate::tune {
@@ -13,6 +14,8 @@ struct Tuning {
   SweepResult sweep;
   std::vector<Attempt> attempts;
   std::string why_no_settings;  // Where those that the search found were given up.
+  // Where it was asked for.
+  std::optional<absl::StatusOr<HostSearch>> host;
 };
 
 // Searches the settings, sweeps the sizes on top of them, and then times the profile as a job gets

@@ -77,10 +77,32 @@ std::string FormatAttempts(const std::vector<Attempt>& attempts) {
   return text + "\n";
 }
 
+std::string FormatHostSearch(const HostSearch& search) {
+  std::string text =
+      absl::StrFormat("%13s %14s  %-21s %10s %8s %6s\n", "allreduce", "tuned NCCL, us",
+                      "through host memory", "us", "speedup", "noise");
+  for (const HostPoint& point : search.points) {
+    const Point& size = point.size;
+    absl::StrAppendFormat(&text, "%13s %14.1f  %-21s %10.1f %8.2f %5.1f%%%s\n",
+                          FormatBytes(size.bytes), size.UntunedMicroseconds(),
+                          Describe(point.shape), size.UntunedMicroseconds() / size.MedianSpeedup(),
+                          size.MedianSpeedup(), 100 * size.Noise(),
+                          point.Kept() ? "" : "  (left to NCCL)");
+  }
+  if (search.ranges.empty()) return text + "The host all-reduce wins at no size here.\n\n";
+  return absl::StrCat(text, "The long check found no wrong element among the ",
+                      search.checked_elements, " of ", search.checked_sums, " sums.\n\n");
+}
+
 std::string FormatSettings(const tuner::Profile& profile) {
-  if (profile.settings.empty()) return "";
+  std::string text;
+  for (const tuner::HostRange& range : profile.host_all_reduce) {
+    absl::StrAppend(&text, "host all-reduce (experimental): ", tuner::DescribeSizes({&range, 1}),
+                    ", ", Describe(range.shape), "\n");
+  }
+  if (profile.settings.empty()) return text;
   return absl::StrCat(
-      "settings: ", tuner::Describe(profile.settings), "\nmemory: ",
+      text, "settings: ", tuner::Describe(profile.settings), "\nmemory: ",
       profile.memory_bytes == 0
           ? "no more than NCCL's own settings take"
           : absl::StrCat("up to ", FormatBytes(profile.memory_bytes),

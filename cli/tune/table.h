@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "cli/tune/host_search.h"
 #include "cli/tune/settings_search.h"
 
 namespace nccl_gate::tune {
@@ -15,7 +16,10 @@ std::string FormatTable(const SweepResult& result);
 // A line for each setting that was tried or left alone.
 std::string FormatAttempts(const std::vector<Attempt>& attempts);
 
-// The profile's settings and what they cost, or nothing if it has none.
+// A line for each size, and one on the long check.
+std::string FormatHostSearch(const HostSearch& search);
+
+// What the profile turns on and what that costs, or nothing.
 std::string FormatSettings(const tuner::Profile& profile);
 
 // The variables with which a job follows the profile at `path`.

@@ -11,6 +11,7 @@
 #include "cli/common/exit_status.h"
 #include "cli/common/find_nccl.h"
 #include "cli/common/launch.h"
+#include "cli/common/wrapper_choice.h"
 #include "cli/tune/chart.h"
 #include "cli/tune/options.h"
 #include "cli/tune/procedure.h"
@@ -66,19 +67,30 @@ absl::StatusOr<Destinations> ChooseDestinations(const Arguments& arguments) {
   return to;
 }
 
-absl::StatusOr<Tuning> TuneWithProgress(const Knobs& knobs, const SweepOptions& options,
-                                        const WorkerOptions& worker) {
+absl::StatusOr<Tuning> TuneWithProgress(const Arguments& arguments, const Knobs& knobs,
+                                        const SweepOptions& options, const WorkerOptions& worker) {
   ProgressBar bar;
-  return MakeProfile(
-      knobs.searched, options, knobs.users_buffer_bytes,
-      [&](const Setup& setup) { return StartWorker(worker, setup); },
-      [&](double fraction, std::string_view step) { bar.Show(fraction, step); });
+  const ProgressCallback progress = [&](double done, std::string_view step) {
+    bar.Show(done, step);
+  };
+  const StartWithSetup start = [&](const Setup& setup) { return StartWorker(worker, setup); };
+  constexpr double kNcclsShare = 0.7;
+  absl::StatusOr<Tuning> tuning =
+      MakeProfile(knobs.searched, options, knobs.users_buffer_bytes, start,
+                  arguments.host_all_reduce ? Between(0, kNcclsShare, progress) : progress);
+  if (!tuning.ok() || !arguments.host_all_reduce) return tuning;
+  tuning->host =
+      SearchHostAllReduce(tuning->profile, options, std::chrono::seconds(arguments.check_seconds),
+                          start, Between(kNcclsShare, 1, progress));
+  if (tuning->host->ok()) tuning->profile.host_all_reduce = tuning->host->value().ranges;
+  progress(1, "done");
+  return tuning;
 }
 
 std::string Summary(const tuner::Profile& profile, const std::string& file,
                     const std::string& installed) {
   const size_t count = profile.rules.size();
-  if (count == 0 && profile.settings.empty()) {
+  if (count == 0 && !profile.TurnsAnythingOn()) {
     return absl::StrCat("Nothing beats NCCL's choices here, so ", file.empty() ? installed : file,
                         " has no rules.\n");
   }
@@ -104,7 +116,10 @@ int Publish(const Tuning& tuning, const Destinations& to) {
 
   for (const std::string& failure : tuning.sweep.failures) Log(failure);
   if (!tuning.why_no_settings.empty()) Log("the settings are left out: " + tuning.why_no_settings);
+  if (tuning.host && !tuning.host->ok())
+    Log(absl::StrCat("the host all-reduce is left out: ", tuning.host->status().message()));
   WriteAll(STDOUT_FILENO, FormatTable(tuning.sweep) + "\n" + FormatAttempts(tuning.attempts));
+  if (tuning.host && tuning.host->ok()) WriteAll(STDOUT_FILENO, FormatHostSearch(**tuning.host));
   if (!wrote_profile.ok()) {
     WriteAll(STDOUT_FILENO, profile);
     return cli::FailInput(wrote_profile);
@@ -120,9 +135,12 @@ int Publish(const Tuning& tuning, const Destinations& to) {
 int Tune(const Arguments& arguments) {
   const absl::StatusOr<std::string> nccl = cli::FindNccl();
   if (!nccl.ok()) return cli::FailInput(nccl.status());
-  const absl::StatusOr<EnvironmentChanges> preload =
-      cli::Preload({InstalledPath("lib/libnccl-gate-preload.so")});
+  const absl::StatusOr<EnvironmentChanges> preload = cli::Preload({cli::PlainWrapper().preloaded});
   if (!preload.ok()) return cli::FailInput(preload.status());
+  const absl::StatusOr<EnvironmentChanges> preload_host_all_reduce =
+      arguments.host_all_reduce ? cli::Preload({cli::WrapperWithHostAllReduce().preloaded})
+                                : EnvironmentChanges();
+  if (!preload_host_all_reduce.ok()) return cli::FailInput(preload_host_all_reduce.status());
   const absl::StatusOr<SweepOptions> options = ParseSweep(arguments);
   if (!options.ok()) return cli::FailInput(options.status());
   const absl::StatusOr<Destinations> destinations = ChooseDestinations(arguments);
@@ -135,10 +153,11 @@ int Tune(const Arguments& arguments) {
       .tuner = InstalledPath("lib/libnccl-tuner-gate.so"),
       .nccl = *nccl,
       .preload = *preload,
+      .preload_host_all_reduce = *preload_host_all_reduce,
       .devices = arguments.devices,
       .max_bytes = std::max(options->max_bytes, knobs->searched.empty() ? 0 : kLargestGuardedSize),
       .patience = std::chrono::seconds(arguments.timeout_seconds)};
-  absl::StatusOr<Tuning> tuning = TuneWithProgress(*knobs, *options, worker);
+  absl::StatusOr<Tuning> tuning = TuneWithProgress(arguments, *knobs, *options, worker);
   if (absl::IsInvalidArgument(tuning.status())) return cli::FailInput(tuning.status());
   if (!tuning.ok()) {
     Log(absl::StrCat("cannot tune: ", tuning.status().message()));

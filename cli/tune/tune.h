@@ -19,6 +19,8 @@ struct Arguments {
   std::vector<std::string> launches = {"graph", "eager"};
   std::vector<std::string> settings = {"p2p", "channels", "buffer", "threads", "shm-side"};
   std::vector<int> devices;
+  bool host_all_reduce = false;
+  int check_seconds = 20;
   int runs = 3;
   int timeout_seconds = 60;
 };

@@ -22,9 +22,12 @@
 #include "cli/common/exit_status.h"
 #include "cli/ranks/rank_processes.h"
 #include "cli/tune/batch_runner.h"
+#include "cli/tune/long_check.h"
 #include "core/base/descriptor_passing.h"
 #include "core/base/file.h"
 #include "core/base/text.h"
+#include "core/profile/store.h"
+#include "nccl_gate/nccl_gate.h"
 
 namespace nccl_gate::tune {
 namespace {
@@ -123,19 +126,23 @@ Layout ReadLayout(const std::string& path) {
 
 // What the ranks share. Rank 0 also talks to the parent, while the others wait for it.
 struct Team {
-  void Serve(Rank& rank, Meeting& meeting, const std::string& log) {
+  void Serve(Rank& rank, Meeting& meeting, const std::string& log,
+             const std::vector<tuner::HostRange>& host_ranges) {
     rank.Join(meeting.NewId(rank));
     BatchRunner runner(rank, meeting, trial);
     // NCCL may connect only now.
     runner.Run({Collective::kAllReduce, 8, {}, 1, false, {ElementType::kFloat, Launch::kEager}});
     uses_shm[rank.index] = ReadLayout(log).uses_shm;
     meeting.AwaitAll();
-    if (rank.index == 0) Greet(ReadLayout(log).channels);
+    if (rank.index == 0) Greet(ReadLayout(log).channels, rank.comm);
+    std::optional<LongCheck> long_check;
     for (;;) {
       if (rank.index == 0) ReceiveBatch();
       meeting.AwaitAll();
       if (!has_batch) break;
-      measurements[rank.index] = runner.Run(batch);
+      if (batch.checked_series != 0 && !long_check) long_check.emplace(rank, meeting, host_ranges);
+      measurements[rank.index] =
+          batch.checked_series != 0 ? long_check->Run(batch.checked_series) : runner.Run(batch);
       meeting.AwaitAll();
       if (rank.index == 0) SendMeasurement(rank.count);
     }
@@ -144,11 +151,15 @@ struct Team {
     rank.Leave();
   }
 
-  void Greet(int channels) const {
+  void Greet(int channels, ncclComm_t comm) const {
     if (!trial.attached) Fail("the tuner is not active; NCCL_GATE_MODE must be fix or strict");
     const bool any_uses_shm = std::count(uses_shm.begin(), uses_shm.end(), true) > 0;
-    SendValue(socket,
-              Greeting{trial.circumstances, {channels, any_uses_shm}, trial.has_profiles_settings});
+    const auto uses_host_all_reduce = reinterpret_cast<decltype(&ncclGateUsesHostAllReduce)>(
+        dlsym(RTLD_DEFAULT, "ncclGateUsesHostAllReduce"));
+    SendValue(socket, Greeting{trial.circumstances,
+                               {channels, any_uses_shm},
+                               trial.has_profiles_settings,
+                               uses_host_all_reduce != nullptr && uses_host_all_reduce(comm) != 0});
   }
 
   void ReceiveBatch() {
@@ -190,6 +201,8 @@ int Work(const std::vector<char*>& arguments) {
   if (!nccl.ok()) Fail(nccl.status().message(), cli::kExitBadInput);
   BeginTrial(arguments[2], team.trial);
 
+  const std::vector<tuner::HostRange> host_ranges =
+      tuner::ReadProfile(tuner::NamedProfile()).value_or(tuner::Profile()).host_all_reduce;
   const int size = static_cast<int>(devices.size());
   const size_t capacity = std::max<size_t>(max_bytes / sizeof(float) + 1, size) * sizeof(float);
   // Servers have a process for each rank. Processes that share a GPU would take turns on it.
@@ -199,7 +212,7 @@ int Work(const std::vector<char*>& arguments) {
                   [&](int index, Meeting& meeting) {
                     const std::string log = shares_gpu ? common_log : StartInitLog();
                     Rank rank(*nccl, devices[index], index, size, capacity);
-                    team.Serve(rank, meeting, log);
+                    team.Serve(rank, meeting, log, host_ranges);
                   });
 }
 

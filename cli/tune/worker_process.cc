@@ -10,11 +10,13 @@
 #include <future>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "cli/common/exit_status.h"
 #include "core/base/descriptor_passing.h"
 #include "core/base/file.h"
+#include "core/profile/profile_json.h"
 #include "core/profile/store.h"
 #include "core/settings/variables.h"
 #include "plugin/tuner/setup.h"
@@ -33,10 +35,14 @@ EnvironmentChanges WorkerEnvironment(const WorkerOptions& options, const Setup& 
                                 {"NCCL_GATE_PROFILE_ALL_HOSTS", "1"},
                                 // These belong to the job.
                                 {"NCCL_GATE_REPORT", std::nullopt},
+                                {"NCCL_GATE_HOST_ALL_REDUCE", std::nullopt},
                                 {"NCCL_COMM_ID", std::nullopt},
                                 {"NCCL_COMM_BLOCKING", std::nullopt}};
   changes.insert(setup.settings.begin(), setup.settings.end());
-  changes.insert(options.preload.begin(), options.preload.end());
+  const EnvironmentChanges& preload = setup.profile && !setup.profile->host_all_reduce.empty()
+                                          ? options.preload_host_all_reduce
+                                          : options.preload;
+  changes.insert(preload.begin(), preload.end());
   // The user's own tuner is the one to beat.
   const std::string theirs = Variable("NCCL_TUNER_PLUGIN");
   if (!theirs.empty() && !tuner::NamesGateTuner(theirs) &&
@@ -49,18 +55,23 @@ EnvironmentChanges WorkerEnvironment(const WorkerOptions& options, const Setup& 
   return changes;
 }
 
-std::string LastLine(std::string_view text) {
-  const std::vector<std::string_view> lines = absl::StrSplit(text, '\n', absl::SkipWhitespace());
-  return lines.empty() ? "" : std::string(lines.back());
+std::string LastLine(std::string_view text, std::string_view holding = "") {
+  std::string_view last;
+  for (const std::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
+    if (absl::StrContains(line, holding)) last = line;
+  }
+  return std::string(last);
 }
 
 class WorkerProcess : public Measurer {
  public:
-  WorkerProcess(Process process, UniqueFd socket, std::chrono::seconds patience, Setup setup)
+  WorkerProcess(Process process, UniqueFd socket, std::chrono::seconds patience, Setup setup,
+                UniqueFd profile)
       : process_(std::move(process)),
         socket_(std::move(socket)),
         patience_(patience),
         setup_(std::move(setup)),
+        profile_(std::move(profile)),
         // A child that logs a lot blocks unless somebody reads.
         ending_(std::async(std::launch::async,
                            [this] { return process_.Finish(Clock::time_point::max()); })) {}
@@ -71,8 +82,13 @@ class WorkerProcess : public Measurer {
 
   absl::Status AwaitStart() {
     if (absl::Status status = Receive(greeting_, 3 * patience_); !status.ok()) return status;
-    if (setup_.profile.empty() || greeting_.has_profiles_settings) return absl::OkStatus();
-    return absl::FailedPreconditionError("a job did not get them: " + LastLine(Stop(10s).errors));
+    const tuner::Profile wanted = setup_.profile.value_or(tuner::Profile());
+    const bool lacks_settings = !wanted.settings.empty() && !greeting_.has_profiles_settings;
+    if (!lacks_settings && (wanted.host_all_reduce.empty() || greeting_.has_host_all_reduce))
+      return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        absl::StrCat("a job did not get ", lacks_settings ? "them" : "it", ": ",
+                     LastLine(Stop(10s).errors, "tuning profile")));
   }
 
   tuner::Circumstances circumstances() const override {
@@ -123,6 +139,8 @@ class WorkerProcess : public Measurer {
   UniqueFd socket_;
   std::chrono::seconds patience_;
   Setup setup_;
+  // Kept open, so that no other worker's has its path: the gate would take the two for one job.
+  UniqueFd profile_;
   Greeting greeting_ = {};
   std::future<Completed> ending_;
 };
@@ -132,11 +150,12 @@ class WorkerProcess : public Measurer {
 absl::StatusOr<std::unique_ptr<Measurer>> StartWorker(const WorkerOptions& options,
                                                       const Setup& setup) {
   // In memory, so that an interrupted run leaves no file behind.
-  const UniqueFd profile(memfd_create("profile", MFD_CLOEXEC));
-  if (!profile || !WriteAll(profile.get(), setup.profile)) return ErrnoError("memfd_create");
-  const std::string profile_path = setup.profile.empty()
-                                       ? tuner::kNoProfile
-                                       : absl::StrCat("/proc/", getpid(), "/fd/", profile.get());
+  UniqueFd profile(memfd_create("profile", MFD_CLOEXEC));
+  if (!profile ||
+      !WriteAll(profile.get(), setup.profile ? tuner::ProfileToJson(*setup.profile) : ""))
+    return ErrnoError("memfd_create");
+  const std::string profile_path =
+      !setup.profile ? tuner::kNoProfile : absl::StrCat("/proc/", getpid(), "/fd/", profile.get());
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
     return ErrnoError("socketpair");
@@ -156,7 +175,7 @@ absl::StatusOr<std::unique_ptr<Measurer>> StartWorker(const WorkerOptions& optio
   if (!process.ok()) return process.status();
 
   auto worker = std::make_unique<WorkerProcess>(*std::move(process), std::move(ours),
-                                                options.patience, setup);
+                                                options.patience, setup, std::move(profile));
   if (absl::Status status = worker->AwaitStart(); !status.ok()) return status;
   return worker;
 }

@@ -14,7 +14,8 @@ struct WorkerOptions {
   std::string tuner;
   std::string nccl;
   EnvironmentChanges preload;  // What puts the worker under the gate.
-  std::vector<int> devices;    // One rank for each; all visible GPUs when empty.
+  EnvironmentChanges preload_host_all_reduce;
+  std::vector<int> devices;  // One rank for each; all visible GPUs when empty.
   uint64_t max_bytes = 0;
   std::chrono::seconds patience{60};  // For one batch. Starting gets three times as long.
 };

@@ -29,40 +29,35 @@ bool AwaitInput(int socket, Clock::time_point deadline) {
   return false;
 }
 
-bool SendNumber(int socket, int number) {
-  return send(socket, &number, sizeof number, MSG_NOSIGNAL) == sizeof number;
-}
-
 // Zero if none comes.
-int ReceiveNumber(int socket, Clock::time_point deadline) {
+int ReceiveNumber(int socket, Clock::time_point deadline, UniqueFd* file = nullptr) {
   int number = 0;
-  return AwaitInput(socket, deadline) && recv(socket, &number, sizeof number, 0) == sizeof number
-             ? number
-             : 0;
+  return AwaitInput(socket, deadline) && ReceiveValue(socket, number, file) ? number : 0;
 }
 
-bool CountHeads(UniqueFd listener, int missing, Clock::time_point deadline) {
-  if (listen(listener.get(), SOMAXCONN) != 0) return false;
+std::optional<UniqueFd> CountHeads(UniqueFd listener, int missing, Clock::time_point deadline,
+                                   const std::function<UniqueFd()>& make) {
+  if (listen(listener.get(), SOMAXCONN) != 0) return std::nullopt;
   std::vector<UniqueFd> callers;
   while (missing > 0 && AwaitInput(listener.get(), deadline)) {
     UniqueFd caller(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!caller) return false;
+    if (!caller) return std::nullopt;
     if (!PeerOfSameUser(caller.get())) continue;
     missing -= std::max(ReceiveNumber(caller.get(), deadline), 0);
     callers.push_back(std::move(caller));
   }
   // The next init may have the same key.
   listener.Reset();
-  const bool all_are_here = missing == 0 && Clock::now() <= deadline;
-  for (const UniqueFd& caller : callers) SendNumber(caller.get(), all_are_here ? kAllAreHere : 0);
-  return all_are_here;
+  // The callers take a closed socket for a no.
+  if (missing != 0 || Clock::now() > deadline) return std::nullopt;
+  UniqueFd file = make();
+  for (const UniqueFd& caller : callers) SendValue(caller.get(), kAllAreHere, file.get());
+  return file;
 }
 
-}  // namespace
-
-bool AllRanksAreHere(const std::string& key, int ranks, int brought,
-                     std::chrono::milliseconds patience) {
-  if (brought == ranks) return true;
+std::optional<UniqueFd> Gather(const std::string& key, int ranks, int brought,
+                               std::chrono::milliseconds patience,
+                               const std::function<UniqueFd()>& make) {
   const Clock::time_point deadline = Clock::now() + patience;
   const SocketAddress address = SocketAddress::Local("nccl-gate-heads-" + Digest(key));
   // The counter may be between binding and listening.
@@ -70,12 +65,28 @@ bool AllRanksAreHere(const std::string& key, int ranks, int brought,
     UniqueFd socket = address.NewSocket();
     if (!socket) break;
     if (bind(socket.get(), address.get(), address.size) == 0)
-      return CountHeads(std::move(socket), ranks - brought, deadline);
+      return CountHeads(std::move(socket), ranks - brought, deadline, make);
     if (connect(socket.get(), address.get(), address.size) != 0) continue;
-    return PeerOfSameUser(socket.get()) && SendNumber(socket.get(), brought) &&
-           ReceiveNumber(socket.get(), deadline + kTimeToTell) == kAllAreHere;
+    UniqueFd file;
+    if (!PeerOfSameUser(socket.get()) || !SendValue(socket.get(), brought) ||
+        ReceiveNumber(socket.get(), deadline + kTimeToTell, &file) != kAllAreHere)
+      break;
+    return file;
   }
-  return false;
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool AllRanksAreHere(const std::string& key, int ranks, int brought,
+                     std::chrono::milliseconds patience) {
+  return brought == ranks || Gather(key, ranks, brought, patience, [] { return UniqueFd(); });
+}
+
+std::optional<UniqueFd> ShareAmongRanks(const std::string& key, int ranks,
+                                        std::chrono::milliseconds patience,
+                                        const std::function<UniqueFd()>& make) {
+  return Gather("sharing " + key, ranks, 1, patience, make);
 }
 
 }  // namespace nccl_gate::job

@@ -30,6 +30,9 @@ namespace nccl_gate {
 // cuMemAlloc_v2.
 #define NCCL_GATE_DRIVER_CALL(driver, name) (driver).Find<decltype(::name)>(NCCL_GATE_QUOTE(name))
 #define NCCL_GATE_QUOTE(name) #name
+// Looks it up, calls it and gives a Status.
+#define NCCL_GATE_CHECKED(driver, name, ...) \
+  (driver).Check(NCCL_GATE_DRIVER_CALL(driver, name)(__VA_ARGS__), #name)
 
 // The CUDA driver, opened at run time. It stays loaded. Loading makes no CUDA call, and a function
 // that the driver lacks returns CUDA_ERROR_NOT_SUPPORTED.

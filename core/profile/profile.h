@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/profile/circumstances.h"
+#include "core/profile/host_range.h"
 #include "core/profile/init_settings.h"
 #include "core/profile/rule.h"
 
@@ -19,7 +20,10 @@ struct Profile {
   // With more channels in the settings: NCCL's own count, to which calls without a rule are kept.
   int usual_channels = 0;
   uint64_t memory_bytes = 0;  // What the settings add to one rank's buffers in one communicator.
+  std::vector<HostRange> host_all_reduce;
 
+  // Rules alone only choose among what NCCL offers.
+  bool TurnsAnythingOn() const { return !settings.empty() || !host_all_reduce.empty(); }
   bool operator==(const Profile&) const = default;
 };
 

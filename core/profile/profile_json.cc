@@ -1,5 +1,6 @@
 #include "core/profile/profile_json.h"
 
+#include <algorithm>
 #include <climits>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -117,6 +118,34 @@ absl::StatusOr<Rule> ReadRule(const json& object, size_t number) {
   return rule;
 }
 
+absl::StatusOr<HostRange> ReadHostRange(const json& object, size_t number) {
+  ObjectReader reader(object, absl::StrCat("host_all_reduce ", number, ": "));
+  const auto form = std::find(kHostFormNames.begin(), kHostFormNames.end(), reader.Text("form"));
+  if (form == kHostFormNames.end())
+    reader.Complain("\"form\" must be " + absl::StrJoin(kHostFormNames, " or "));
+  const HostRange range = {
+      reader.Bytes("min_bytes", 0),
+      reader.Bytes("max_bytes", 0),
+      {static_cast<HostForm>(form - kHostFormNames.begin()), reader.RequiredCount("blocks")}};
+  if (const absl::Status valid = Validate(range); !valid.ok()) reader.Complain(valid.message());
+  if (absl::Status status = reader.Finish(); !status.ok()) return status;
+  return range;
+}
+
+std::vector<HostRange> ReadHostRanges(ObjectReader& reader) {
+  const json* list = reader.Optional("host_all_reduce");
+  if (list == nullptr) return {};
+  if (!list->is_array() || list->size() > kMostHostRanges) {
+    reader.Complain(
+        absl::StrCat("\"host_all_reduce\" must be a list of at most ", kMostHostRanges));
+    return {};
+  }
+  std::vector<HostRange> ranges;
+  for (const json& object : *list)
+    ranges.push_back(reader.Take(ReadHostRange(object, ranges.size() + 1)));
+  return ranges;
+}
+
 absl::StatusOr<Circumstances> ReadCircumstances(const json& object) {
   ObjectReader reader(object, "measured_under: ");
   Circumstances circumstances = {.nccl = reader.Text("nccl"),
@@ -184,6 +213,13 @@ void AppendRule(std::string* out, const Rule& rule) {
   out->push_back('}');
 }
 
+void AppendHostRange(std::string* out, const HostRange& range) {
+  absl::StrAppend(out, "\n    {\"min_bytes\": ", range.min_bytes,
+                  ", \"max_bytes\": ", range.max_bytes,
+                  ", \"form\": ", JsonString(kHostFormNames[static_cast<int>(range.shape.form)]),
+                  ", \"blocks\": ", range.shape.blocks, "}");
+}
+
 }  // namespace
 
 absl::StatusOr<Profile> ProfileFromJson(std::string_view text) {
@@ -202,7 +238,8 @@ absl::StatusOr<Profile> ProfileFromJson(std::string_view text) {
   }
   Profile profile = {.settings = ReadSettings(reader),
                      .usual_channels = reader.Take(ToChannelCount(reader.Count("usual_channels"))),
-                     .memory_bytes = reader.Bytes("memory_bytes", 0)};
+                     .memory_bytes = reader.Bytes("memory_bytes", 0),
+                     .host_all_reduce = ReadHostRanges(reader)};
   // NCCL can crash on a count above what the communicator has.
   if (profile.usual_channels > NumberOf(profile.settings, kLeastChannels))
     reader.Complain(
@@ -212,10 +249,15 @@ absl::StatusOr<Profile> ProfileFromJson(std::string_view text) {
 
   absl::StatusOr<Circumstances> circumstances = ReadCircumstances(*measured_under);
   if (!circumstances.ok()) return circumstances.status();
-  if (!profile.settings.empty() && !circumstances->ties) {
+  if (profile.TurnsAnythingOn() && !circumstances->ties) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "a profile with ", profile.settings.empty() ? "host_all_reduce" : "settings",
+        " needs the driver, topology, net_plugin and variables that it was measured under"));
+  }
+  if (!profile.host_all_reduce.empty() &&
+      (circumstances->ranks < 2 || circumstances->ranks > kMostHostRanks)) {
     return absl::InvalidArgumentError(
-        "a profile with settings needs the driver, topology, net_plugin and variables that it was "
-        "measured under");
+        absl::StrCat("host_all_reduce is for 2 to ", kMostHostRanks, " ranks"));
   }
   profile.measured_under = *std::move(circumstances);
   for (const json& object : *rules) {
@@ -252,6 +294,10 @@ std::string ProfileToJson(const Profile& profile) {
     absl::StrAppend(&text, "\n  \"usual_channels\": ", profile.usual_channels, ",");
   if (profile.memory_bytes != 0)
     absl::StrAppend(&text, "\n  \"memory_bytes\": ", profile.memory_bytes, ",");
+  if (!profile.host_all_reduce.empty()) {
+    absl::StrAppend(&text, "\n  \"host_all_reduce\": [",
+                    absl::StrJoin(profile.host_all_reduce, ",", AppendHostRange), "\n  ],");
+  }
   return absl::StrCat(text, "\n  \"rules\": [", absl::StrJoin(profile.rules, ",", AppendRule),
                       profile.rules.empty() ? "" : "\n  ", "]\n}\n");
 }

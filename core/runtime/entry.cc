@@ -113,6 +113,23 @@ void ncclGateCoreTunerView(const void* nccl_address, TunerView* view) {
   });
 }
 
+bool ncclGateCoreHostAllReduce(const void* nccl_address, int ranks, const char* name,
+                               size_t name_size, HostAllReduceView* view) {
+  *view = {};
+  if (!ncclGateCoreMayAct()) return false;
+  WithSession(nccl_address, [&](Session& session) {
+    if (session.report().applied)
+      *view = session.profiles().HostAllReduceFor(ranks, {name, name_size}, session.user());
+  });
+  return view->range_count != 0;
+}
+
+void ncclGateCoreNoteHostAllReduce(const void* nccl_address, int ranks, const char* problem) {
+  WithSession(nccl_address, [&](Session& session) {
+    session.profiles().NoteHostAllReduce(ranks, problem == nullptr ? "" : problem);
+  });
+}
+
 bool ncclGateCoreMayAct() {
   const Mode mode = AtBoundary(Mode::kOff, CurrentMode);
   return mode == Mode::kFix || mode == Mode::kStrict;

@@ -62,6 +62,19 @@ struct TunerView {
   bool is_decided;
 };
 
+namespace tuner {
+struct HostRange;
+}
+
+// What the host all-reduce goes by. All of it lives as long as the process.
+struct HostAllReduceView {
+  const tuner::HostRange* ranges;
+  size_t range_count;
+  const char* agreement;      // The same for ranks that have this host and this profile.
+  int patience_milliseconds;  // For the other ranks to come.
+  bool graphs_mix;            // As NCCL_GRAPH_MIXING_SUPPORT says.
+};
+
 }  // namespace nccl_gate
 
 // Probes, plans and repairs, once for each NCCL. Anything but success means that strict mode
@@ -72,6 +85,17 @@ NCCL_GATE_EXPORT ncclResult_t ncclGateCoreEnter(const void* nccl_address, nccl_g
 // Probes and plans if that has not happened yet, and changes nothing.
 NCCL_GATE_EXPORT void ncclGateCoreTunerView(const void* nccl_address, nccl_gate::TunerView* view)
     NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreTunerView);
+
+// After an init. False if no profile asks for the host all-reduce in a communicator of that size
+// and name, which is the bytes of its id if it has one.
+NCCL_GATE_EXPORT bool ncclGateCoreHostAllReduce(const void* nccl_address, int ranks,
+                                                const char* name, size_t name_size,
+                                                nccl_gate::HostAllReduceView* view)
+    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreHostAllReduce);
+// Says once that it is in use, or with a `problem` that it is not.
+NCCL_GATE_EXPORT void ncclGateCoreNoteHostAllReduce(const void* nccl_address, int ranks,
+                                                    const char* problem)
+    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreNoteHostAllReduce);
 
 // False in the modes `report` and `off`.
 NCCL_GATE_EXPORT bool ncclGateCoreMayAct() NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreMayAct);

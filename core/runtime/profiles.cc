@@ -4,7 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/log.h"
+#include "core/base/text.h"
 #include "core/nccl/releases.h"
+#include "core/probe/host.h"
 #include "core/repair/settings.h"
 #include "core/runtime/gate.h"
 #include "core/settings/settings_reader.h"
@@ -61,6 +63,35 @@ void Profiles::Forgo(const JudgedProfile& profile, const std::string& reason) {
 
 void Profiles::ForgoForSize(int ranks) {
   if (AnyApplies()) Forgo(judged_.front(), absl::StrCat("it is not for ", ranks, " ranks"));
+}
+
+HostAllReduceView Profiles::HostAllReduceFor(int ranks, std::string_view communicator,
+                                             const UserSettings& user) {
+  const JudgedProfile* entry = For(ranks);
+  if (entry == nullptr || entry->profile.host_all_reduce.empty() || !tuner::MayUseHostAllReduce() ||
+      communicator == incomplete_)
+    return {};
+  if (user.Find("NCCL_COMM_ID") != nullptr) {
+    NoteHostAllReduce(ranks, "with NCCL_COMM_ID, communicators cannot be told apart");
+    return {};
+  }
+  const std::vector<tuner::HostRange>& ranges = entry->profile.host_all_reduce;
+  const auto agreement = agreements_.insert(HostIdentity().id + Digest(entry->file.contents)).first;
+  return {ranges.data(), ranges.size(), agreement->c_str(),
+          static_cast<int>(ProbeDeadline().count() / 4),
+          user.Integer("NCCL_GRAPH_MIXING_SUPPORT").value_or(1) != 0};
+}
+
+void Profiles::NoteHostAllReduce(int ranks, std::string_view problem) {
+  const JudgedProfile* entry = For(ranks);
+  if (entry == nullptr) return;
+  if (!problem.empty()) {
+    return SayOnce(absl::StrCat("leaving every all-reduce to NCCL, although the tuning profile ",
+                                entry->file.path, " asks for the host all-reduce: ", problem));
+  }
+  SayOnce(absl::StrCat("sums of ", tuner::DescribeSizes(entry->profile.host_all_reduce), " among ",
+                       ranks, " ranks use the experimental host all-reduce, as the tuning profile ",
+                       entry->file.path, " asks"));
 }
 
 void Profiles::SayOnce(const std::string& line) {

@@ -1,5 +1,5 @@
 // The tuning profiles on which the core decides: those that are installed, and one that is named
-// and holds settings. Named rules are left to the tuner. Not thread-safe.
+// and turns anything on. Named rules are left to the tuner. Not thread-safe.
 #pragma once
 
 #include <map>
@@ -9,6 +9,7 @@
 
 #include "core/policy/profile_rules.h"
 #include "core/repair/module.h"
+#include "core/runtime/entry.h"
 
 namespace nccl_gate {
 
@@ -33,12 +34,22 @@ class Profiles {
   void Forgo(const JudgedProfile& profile, const std::string& reason);
   // The same where none is for its size.
   void ForgoForSize(int ranks);
+  // Spares the host all-reduce a second wait for this communicator's ranks.
+  void NoteRanksMissing(std::string communicator) { incomplete_ = std::move(communicator); }
+
+  // Without ranges where the communicator is to do without.
+  HostAllReduceView HostAllReduceFor(int ranks, std::string_view communicator,
+                                     const UserSettings& user);
+  // Says once that it is in use, or with a `problem` that it is not.
+  void NoteHostAllReduce(int ranks, std::string_view problem);
 
  private:
   void SayOnce(const std::string& line);
 
   std::vector<JudgedProfile> judged_;
   std::set<std::string> said_;
+  std::string incomplete_;
+  std::set<std::string> agreements_;
 };
 
 // Where a profile may need it, asks NCCL not to cache the settings that are given to one

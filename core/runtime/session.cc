@@ -67,7 +67,7 @@ void Session::JudgeProfilesInView(const std::vector<SharedProfile>& files) {
   std::vector<JudgedProfile> judged = JudgeProfiles(files, report_.facts, user_, circumstances_);
   if (!tuner::NamedProfile().empty()) {
     profile_ = files.front();
-    if (judged.front().profile.settings.empty()) return;
+    if (!judged.front().profile.TurnsAnythingOn()) return;
   }
   PlanForProfiles(judged, report_.facts, user_, report_.plan);
   profiles_ = Profiles(std::move(judged));

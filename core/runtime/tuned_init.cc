@@ -145,6 +145,7 @@ void TunedInit::Settle(int brought, bool is_grouped, bool has_company) {
     obstacle = "the communicator shares its buffers with its children";
   lock.unlock();
 
+  bool are_ranks_missing = false;
   if (obstacle.empty()) {
     holds_turn_ = !has_company && TakeTurn(communicator_);
     if (!holds_turn_) {
@@ -153,6 +154,7 @@ void TunedInit::Settle(int brought, bool is_grouped, bool has_company) {
                    absl::StrCat(communicator_, HostIdentity().id, profile->file.contents), ranks,
                    brought, ProbeDeadline() / 4)) {
       obstacle = "not every rank of the communicator came to this host in time with this profile";
+      are_ranks_missing = true;
     }
   }
   InitsUnderWay& state = UnderWay();
@@ -162,6 +164,7 @@ void TunedInit::Settle(int brought, bool is_grouped, bool has_company) {
       LeaveTurn(state);
     }
     lock.lock();
+    if (are_ranks_missing) profiles.NoteRanksMissing(communicator_);
     return profiles.Forgo(*profile, obstacle);
   }
   if (!settings.empty() && !can_serve) {

@@ -47,6 +47,11 @@ NCCL_GATE_API size_t ncclGateGetReport(char* buffer, size_t size);
 /* Routes the log. NULL restores standard error. */
 NCCL_GATE_API void ncclGateSetLog(ncclGateLogFn_t log, void* context);
 
+/* 1 if the sizes that the tuning profile names go through the host all-reduce in this communicator.
+ * Otherwise 0, as always without libnccl-gate-allreduce. All its ranks get the same answer. */
+struct ncclComm;
+NCCL_GATE_API int ncclGateUsesHostAllReduce(struct ncclComm* comm);
+
 #ifdef __cplusplus
 }
 #endif

@@ -21,7 +21,7 @@ def _gate_in_place_of(chosen: str, variable: str) -> str | None:
     """The library to open where the framework would open `chosen`; None leaves that to it."""
     if not _nccl.is_loaded():
         return None  # Another vendor's GPUs.
-    if os.path.basename(chosen) == library_path().name:
+    if os.path.basename(chosen) in (library_path().name, library_path("allreduce").name):
         return None
     if chosen and not _nccl.is_loaded(chosen):
         log(
@@ -31,7 +31,7 @@ def _gate_in_place_of(chosen: str, variable: str) -> str | None:
         return None
     # Load it first: a framework that cannot load this path quietly runs without its NCCL calls.
     _gate.wrapper()
-    return str(library_path())
+    return str(_gate.wrapper_path())
 
 
 def _mend_allocator() -> None:

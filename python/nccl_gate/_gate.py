@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import json
+import subprocess
+from pathlib import Path
 from typing import Any, Literal
 
 from . import _nccl
-from ._paths import library_path
+from ._paths import command_path, library_path
 from ._support import log, mode
 
 Verdict = Literal["healthy", "repaired", "unworkable", "inactive"]
@@ -20,9 +23,21 @@ class StrictRefusal(RuntimeError):
 
 
 @functools.cache
+def wrapper_path() -> Path:
+    """With the host all-reduce if a profile asks for it. Once loaded, the choice cannot change."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        chosen = subprocess.run(
+            [command_path(), "library"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10
+        ).stdout
+        if chosen.endswith(f"/{library_path('allreduce').name}\n".encode()):
+            return library_path("allreduce")
+    return library_path()
+
+
+@functools.cache
 def wrapper() -> ctypes.CDLL:
     """Needs NCCL loaded first, or the loader would choose one."""
-    library = ctypes.CDLL(str(library_path()))
+    library = ctypes.CDLL(str(wrapper_path()))
     library.ncclGateGetReport.argtypes = [ctypes.c_char_p, ctypes.c_size_t]
     library.ncclGateGetReport.restype = ctypes.c_size_t
     return library

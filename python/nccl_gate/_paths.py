@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-LibraryKind = Literal["wrapper", "preload", "tuner", "net", "env"]
+LibraryKind = Literal["wrapper", "preload", "tuner", "net", "env", "allreduce", "allreduce-preload"]
 
 _FILES = {
     "wrapper": "libnccl-gate.so",
@@ -11,6 +11,8 @@ _FILES = {
     "tuner": "libnccl-tuner-gate.so",
     "net": "libnccl-net-gate.so",
     "env": "libnccl-env-gate.so",
+    "allreduce": "libnccl-gate-allreduce.so",
+    "allreduce-preload": "libnccl-gate-allreduce-preload.so",
 }
 
 

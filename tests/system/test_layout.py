@@ -8,9 +8,9 @@ from built import SOURCE
 FOLDERS = re.search(r"set\(gate_folders([^)]*)", (SOURCE / "CMakeLists.txt").read_text())[1].split()
 SHIPPED = [
     path
-    for top in ("core", "wrapper", "plugin", "cli")
+    for top in ("core", "wrapper", "plugin", "allreduce", "cli")
     for path in (SOURCE / top).rglob("*")
-    if path.suffix in (".h", ".cc")
+    if path.suffix in (".h", ".cc", ".cu")
 ]
 
 

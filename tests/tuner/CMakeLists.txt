@@ -20,11 +20,14 @@ foreach(version RANGE 2 6)
 endforeach()
 
 function(host_memory_library name file)
-  add_library(${name} SHARED ${name}.cc)
+  add_library(${name} SHARED ${name}.cc ${ARGN})
   set_target_properties(${name} PROPERTIES OUTPUT_NAME ${file} PREFIX "" SUFFIX ""
                         LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/host-memory")
 endfunction()
-host_memory_library(host_memory_driver libcuda.so.1)
+host_memory_library(host_memory_driver libcuda.so.1 host_memory_stream.cc ../allreduce/cpu_kernels.cc)
+# The kernels are too slow without optimisation, and their pragmas are for the GPU's compiler.
+target_compile_options(host_memory_driver PRIVATE -O1 -Wno-unknown-pragmas)
+target_link_options(host_memory_driver PRIVATE LINKER:-Bsymbolic-functions)
 host_memory_library(host_memory_nccl libnccl.so.2)
 target_link_libraries(host_memory_nccl PRIVATE tuner_host refused_calls gate_cli_ranks)
 target_link_libraries(host_memory_nccl PRIVATE

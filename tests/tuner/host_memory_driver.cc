@@ -1,74 +1,31 @@
-// The driver calls of the measuring process, for three GPUs whose memory is the host's.
-
-#include <algorithm>
-#include <cstdlib>
-#include <cstring>
-#include <functional>
-#include <list>
-#include <mutex>
-#include <utility>
-#include <vector>
+// The driver calls of programs that run collectives, for three GPUs whose memory is the host's.
+//
+//   REGISTER_FAULT=1   cuMemHostRegister fails
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
 #pragma GCC visibility pop
 
-#include "tests/tuner/host_memory_stream.h"
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <vector>
 
-struct CUgraph_st {
-  std::vector<std::function<void()>> work;
-};
-struct CUgraphExec_st : CUgraph_st {};
+#include "tests/tuner/host_memory_stream.h"
 
 namespace {
 
-thread_local CUgraph capture = nullptr;
+std::mutex blocks_mutex;
+auto& blocks = *new std::map<CUdeviceptr, std::vector<char>>;
 
 }  // namespace
-
-void hostMemoryEnqueue(const std::function<void()>& work) {
-  if (capture == nullptr) return work();
-  capture->work.push_back(work);
-}
-
-CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) {
-  capture = new CUgraph_st;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuStreamEndCapture(CUstream, CUgraph* graph) {
-  *graph = std::exchange(capture, nullptr);
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
-  *executable = new CUgraphExec_st{*graph};
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphUpload(CUgraphExec, CUstream) { return CUDA_SUCCESS; }
-
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
-  for (const std::function<void()>& work : executable->work) work();
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphDestroy(CUgraph graph) {
-  delete graph;
-  return CUDA_SUCCESS;
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  delete executable;
-  return CUDA_SUCCESS;
-}
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxRetain(CUcontext*, CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
 CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
-CUresult cuStreamCreate(CUstream*, unsigned) { return CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 
 CUresult cuDeviceGetCount(int* count) {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
@@ -77,24 +34,63 @@ CUresult cuDeviceGetCount(int* count) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
-  static std::mutex mutex;
-  static std::list<std::vector<char>> blocks;
-  const std::lock_guard lock(mutex);
-  *address = reinterpret_cast<CUdeviceptr>(blocks.emplace_back(bytes).data());
+  std::vector<char> block(bytes);
+  *address = reinterpret_cast<CUdeviceptr>(block.data());
+  const std::lock_guard lock(blocks_mutex);
+  blocks[*address] = std::move(block);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  const std::lock_guard lock(blocks_mutex);
+  return blocks.erase(address) == 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  const std::lock_guard lock(blocks_mutex);
+  *free = *total = size_t{80} << 30;
+  for (const auto& [address, block] : blocks) *free -= block.size();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned) {
+  CUdeviceptr address = 0;
+  const CUresult result = cuMemAlloc(&address, bytes);
+  *memory = reinterpret_cast<void*>(address);
+  return result;
+}
+
+CUresult cuMemHostRegister(void*, size_t, unsigned) {
+  return std::getenv("REGISTER_FAULT") == nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
+CUresult cuMemHostUnregister(void*) { return CUDA_SUCCESS; }
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* memory, unsigned) {
+  *address = reinterpret_cast<CUdeviceptr>(memory);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream) {
+  hostMemoryEnqueue(stream,
+                    [=] { std::fill_n(reinterpret_cast<unsigned*>(address), count, value); });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  hostMemoryEnqueue(stream, [=] { std::memcpy(reinterpret_cast<void*>(to), from, bytes); });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  hostMemoryEnqueue(stream, [=] { std::memcpy(to, reinterpret_cast<const void*>(from), bytes); });
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD32(CUdeviceptr address, unsigned value, size_t count) {
-  std::fill_n(reinterpret_cast<unsigned*>(address), count, value);
-  return CUDA_SUCCESS;
+  return cuMemsetD32Async(address, value, count, nullptr);
 }
-
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
-  std::memcpy(reinterpret_cast<void*>(to), from, bytes);
-  return CUDA_SUCCESS;
+  return cuMemcpyHtoDAsync(to, from, bytes, nullptr);
 }
-
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
-  std::memcpy(to, reinterpret_cast<const void*>(from), bytes);
-  return CUDA_SUCCESS;
+  return cuMemcpyDtoHAsync(to, from, bytes, nullptr);
 }

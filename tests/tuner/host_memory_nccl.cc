@@ -5,11 +5,13 @@
 //   WRONG_WITH=NAME                   all sums are wrong in a communicator that has this setting
 //   TEST_NCCL_VERSION=22809           its release; before 2.30.3 it caches every setting
 //   TEST_CALLS=FILE                   gets a line for each communicator and each kind of call
+//   SLOW_SUMS=1                       every collective takes 20 ms longer
 
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -47,6 +49,7 @@ constexpr size_t kLargestInput = (size_t{64} << 20) + 4;
 
 struct Exchange {
   std::atomic<size_t> arrivals;
+  int colours[kMostRanks];
   std::byte inputs[kMostRanks][kLargestInput];
 };
 Exchange& exchange =
@@ -54,7 +57,7 @@ Exchange& exchange =
                                  MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
 
 std::mutex mutex;
-thread_local bool is_in_group = false;
+thread_local int group_depth = 0;
 thread_local std::vector<ncclComm*> grouped;
 
 std::string Text(const char* name) {
@@ -119,7 +122,7 @@ ncclResult_t Create(ncclComm** comm, int size, int rank, const ncclConfig_t* con
   const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
   *comm = new ncclComm{static_cast<size_t>(rank), static_cast<size_t>(size),
                        config == nullptr ? defaults : *config};
-  if (is_in_group) {
+  if (group_depth > 0) {
     grouped.push_back(*comm);
   } else {
     Initialise(*comm);
@@ -149,9 +152,9 @@ struct Source {
   size_t position;
 };
 
-ncclResult_t Run(const ncclComm* comm, Collective collective, ncclDataType_t nccl_type,
-                 const void* input, size_t inputs, void* output, size_t outputs,
-                 const std::function<Source(size_t)>& source_of) {
+ncclResult_t Run(const ncclComm* comm, cudaStream_t stream, Collective collective,
+                 ncclDataType_t nccl_type, const void* input, size_t inputs, void* output,
+                 size_t outputs, const std::function<Source(size_t)>& source_of) {
   const ElementType type = nccl_type == ncclFloat32   ? ElementType::kFloat
                            : nccl_type == ncclFloat16 ? ElementType::kHalf
                                                       : ElementType::kBfloat16;
@@ -159,9 +162,12 @@ ncclResult_t Run(const ncclComm* comm, Collective collective, ncclDataType_t ncc
   const nccl_gate::tuner::Choice choice =
       Choose(*comm, collective, std::max(inputs, outputs) * width);
   const auto was_captured = std::make_shared<bool>(false);
-  hostMemoryEnqueue([=] {
+  hostMemoryEnqueue(stream, [=] {
     RecordOnce(absl::StrCat(nccl_gate::kElementTypeNames[static_cast<int>(type)],
                             *was_captured ? " in a graph" : " eager", " in process ", getpid()));
+    if (collective == Collective::kAllReduce && comm->rank == 0)
+      RecordOnce(absl::StrCat("NCCL summed ", inputs * width, " bytes"));
+    if (!Text("SLOW_SUMS").empty()) usleep(20'000);
     const bool wrong = InjectFault(*comm, choice);
     std::memcpy(exchange.inputs[comm->rank], input, inputs * width);
     AwaitAll(*comm);
@@ -206,12 +212,12 @@ NCCL_GATE_EXPORT ncclResult_t ncclParamGetParameter(const char*, const char** va
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclGroupStart() {
-  is_in_group = true;
+  ++group_depth;
   return ncclSuccess;
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclGroupEnd() {
-  is_in_group = false;
+  if (--group_depth > 0) return ncclSuccess;
   // On threads of their own, as the real one does.
   std::vector<std::jthread> jobs;
   for (ncclComm* comm : std::exchange(grouped, {})) jobs.emplace_back(Initialise, comm);
@@ -238,24 +244,60 @@ NCCL_GATE_EXPORT ncclResult_t ncclCommGrow(ncclComm* parent, int size, const ncc
                 config == nullptr ? &parent->config : config);
 }
 
+// The children keep the parent's order. Only one of them at a time may run NCCL's collectives.
+NCCL_GATE_EXPORT ncclResult_t ncclCommSplit(ncclComm* parent, int colour, int, ncclComm** comm,
+                                            ncclConfig_t* config) {
+  exchange.colours[parent->rank] = colour;
+  AwaitAll(*parent);
+  const auto count = [&](size_t end) {
+    return static_cast<int>(std::count(exchange.colours, exchange.colours + end, colour));
+  };
+  const int size = count(parent->size);
+  const int rank = count(parent->rank);
+  AwaitAll(*parent);
+  *comm = nullptr;
+  return colour == NCCL_SPLIT_NOCOLOR ? ncclSuccess : Create(comm, size, rank, config);
+}
+
 NCCL_GATE_EXPORT ncclResult_t ncclCommDestroy(ncclComm* comm) {
   delete comm;
   return ncclSuccess;
 }
 
+NCCL_GATE_EXPORT ncclResult_t ncclCommAbort(ncclComm* comm) {
+  delete comm;
+  return ncclSuccess;
+}
+
+NCCL_GATE_EXPORT ncclResult_t ncclCommCount(ncclComm* comm, int* count) {
+  *count = static_cast<int>(comm->size);
+  return ncclSuccess;
+}
+
+NCCL_GATE_EXPORT ncclResult_t ncclCommUserRank(ncclComm* comm, int* rank) {
+  *rank = static_cast<int>(comm->rank);
+  return ncclSuccess;
+}
+
+NCCL_GATE_EXPORT ncclResult_t ncclCommCuDevice(ncclComm*, int* gpu) {
+  *gpu = 0;
+  return ncclSuccess;
+}
+
 NCCL_GATE_EXPORT ncclResult_t ncclAllReduce(const void* input, void* output, size_t count,
                                             ncclDataType_t type, ncclRedOp_t, ncclComm* comm,
-                                            cudaStream_t) {
-  return Run(comm, Collective::kAllReduce, type, input, count, output, count, [=](size_t i) {
-    return Source{0, comm->size, i};
-  });
+                                            cudaStream_t stream) {
+  return Run(comm, stream, Collective::kAllReduce, type, input, count, output, count,
+             [=](size_t i) {
+               return Source{0, comm->size, i};
+             });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclReduce(const void* input, void* output, size_t count,
                                          ncclDataType_t type, ncclRedOp_t, int root, ncclComm* comm,
-                                         cudaStream_t) {
+                                         cudaStream_t stream) {
   const bool is_root = comm->rank == static_cast<size_t>(root);
-  return Run(comm, Collective::kReduce, type, input, count, output, is_root ? count : 0,
+  return Run(comm, stream, Collective::kReduce, type, input, count, output, is_root ? count : 0,
              [=](size_t i) {
                return Source{0, comm->size, i};
              });
@@ -263,16 +305,18 @@ NCCL_GATE_EXPORT ncclResult_t ncclReduce(const void* input, void* output, size_t
 
 NCCL_GATE_EXPORT ncclResult_t ncclBroadcast(const void* input, void* output, size_t count,
                                             ncclDataType_t type, int root, ncclComm* comm,
-                                            cudaStream_t) {
+                                            cudaStream_t stream) {
   const auto from = static_cast<size_t>(root);
-  return Run(comm, Collective::kBroadcast, type, input, count, output, count, [=](size_t i) {
-    return Source{from, from + 1, i};
-  });
+  return Run(comm, stream, Collective::kBroadcast, type, input, count, output, count,
+             [=](size_t i) {
+               return Source{from, from + 1, i};
+             });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclAllGather(const void* input, void* output, size_t count,
-                                            ncclDataType_t type, ncclComm* comm, cudaStream_t) {
-  return Run(comm, Collective::kAllGather, type, input, count, output, count * comm->size,
+                                            ncclDataType_t type, ncclComm* comm,
+                                            cudaStream_t stream) {
+  return Run(comm, stream, Collective::kAllGather, type, input, count, output, count * comm->size,
              [=](size_t i) {
                return Source{i / count, i / count + 1, i % count};
              });
@@ -280,9 +324,9 @@ NCCL_GATE_EXPORT ncclResult_t ncclAllGather(const void* input, void* output, siz
 
 NCCL_GATE_EXPORT ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count,
                                                 ncclDataType_t type, ncclRedOp_t, ncclComm* comm,
-                                                cudaStream_t) {
-  return Run(comm, Collective::kReduceScatter, type, input, count * comm->size, output, count,
-             [=](size_t i) {
+                                                cudaStream_t stream) {
+  return Run(comm, stream, Collective::kReduceScatter, type, input, count * comm->size, output,
+             count, [=](size_t i) {
                return Source{0, comm->size, comm->rank * count + i};
              });
 }

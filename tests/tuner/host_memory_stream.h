@@ -1,9 +1,16 @@
+// The streams of the host-memory driver. A kernel runs on a thread of its own. All other work waits
+// for the stream, and is then done by the caller.
 #pragma once
 
 #include <functional>
 
 #include "core/base/boundary.h"
 
-// From the host-memory NCCL to its driver: does the work, or adds it to this thread's capture.
+struct CUstream_st;
+
+// Does the work, or adds it to the stream's capture.
 // Weak, so that programs which only make communicators can use another fake driver.
-NCCL_GATE_EXPORT __attribute__((weak)) void hostMemoryEnqueue(const std::function<void()>& work);
+NCCL_GATE_EXPORT __attribute__((weak)) void hostMemoryEnqueue(CUstream_st* stream,
+                                                              const std::function<void()>& work);
+
+void EnqueueKernel(CUstream_st* stream, const std::function<void()>& kernel);

@@ -33,7 +33,7 @@ class SettingsSearchTest : public testing::Test {
   class Process : public Measurer {
    public:
     Process(tune::Setup setup, const Model& model) : setup_(std::move(setup)), model_(model) {
-      if (!setup_.profile.empty()) setup_.settings = tuner::ParseProfile(setup_.profile)->settings;
+      if (setup_.profile) setup_.settings = setup_.profile->settings;
     }
     tuner::Circumstances circumstances() const override {
       return {.nccl = "2.30.7", .ranks = 2, .nodes = 1, .gpus = "A", .ties = tuner::Ties()};
@@ -115,9 +115,8 @@ TEST_F(SettingsSearchTest, LeavesOutASettingThatSlowsACallOutsideTheSweep) {
 }
 
 TEST_F(SettingsSearchTest, GivesUpTheSettingsIfTheFinishedProfileLoses) {
-  const Tuning tuning = Tune([](const Call& call) {
-    return call.setup.profile.empty() ? UpToEight(call) : Measurement{500};
-  });
+  const Tuning tuning = Tune(
+      [](const Call& call) { return !call.setup.profile ? UpToEight(call) : Measurement{500}; });
   EXPECT_THAT(tuning.profile.settings, IsEmpty());
   EXPECT_THAT(tuning.why_no_settings, HasSubstr("ran at 0.80 of the speed of NCCL alone"));
 }

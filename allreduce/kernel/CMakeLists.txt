@@ -1,0 +1,1 @@
+gate_kernel(gate_allreduce_kernel kKernels kernels.cu)

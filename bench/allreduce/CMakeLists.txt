@@ -1,0 +1,8 @@
+gate_kernel(link_kernels kLinkKernels link_kernels.cu)
+add_executable(shape_timer shape_timer.cc)
+target_link_libraries(shape_timer PRIVATE gate_cli_ranks gate_allreduce_engine)
+add_executable(link_limits link_limits.cc)
+target_link_libraries(link_limits PRIVATE gate_cli_ranks gate_allreduce_engine link_kernels)
+foreach(program shape_timer link_limits)
+  gate_link_runtime_statically(${program})
+endforeach()

@@ -1,0 +1,103 @@
+// usage: shape_timer RANKS
+// The host all-reduce's engine alone, with ranks as threads on GPU 0. For each line
+// "BYTES CALLS TWO_SHOT BLOCKS WARPS AHEAD WIDE_POLLS" it prints the microseconds of one bf16
+// all-reduce, replayed in a graph. It checks the result of each graph that it captures.
+
+#include <iostream>
+#include <map>
+#include <sstream>
+
+#include "absl/strings/str_cat.h"
+#include "allreduce/engine/checked_sums.h"
+#include "allreduce/engine/join.h"
+#include "cli/ranks/captured_work.h"
+#include "cli/ranks/rank_processes.h"
+
+namespace nccl_gate::allreduce {
+namespace {
+
+class ShapeTimer {
+ public:
+  ShapeTimer(int rank, int ranks, Meeting& meeting)
+      : meeting_(meeting), check_(driver_, rank, ranks) {
+    CUcontext context = nullptr;
+    ThrowIfFailed(NCCL_GATE_CHECKED(driver_, cuInit, 0));
+    ThrowIfFailed(NCCL_GATE_CHECKED(driver_, cuDevicePrimaryCtxRetain, &context, 0));
+    ThrowIfFailed(NCCL_GATE_CHECKED(driver_, cuCtxSetCurrent, context));
+    const EngineOptions options = {rank, ranks, tuner::kMostHostBytes};
+    ThrowIfFailed(check_.Allocate(options.capacity, 1));
+    const auto exchange =
+        ValueOrThrow(Meet(absl::StrCat(getpid()), options, std::chrono::seconds(60)));
+    engine_ = ValueOrThrow(OpenAndCheck(driver_, exchange, options));
+  }
+
+  double Time(const std::string& request) {
+    size_t bytes = 0;
+    int calls = 0;
+    int form = 0;
+    Geometry geometry;
+    if (!(std::istringstream(request) >> bytes >> calls >> form >> geometry.shape.blocks >>
+          geometry.warps_in_block >> geometry.ahead >> geometry.wide_polls))
+      throw std::invalid_argument("bad request");
+    geometry.shape.form = static_cast<tuner::HostForm>(form);
+    if (std::exchange(filled_bytes_, bytes) != bytes) {
+      graphs_.clear();
+      const CheckedSums::Case one = {ElementType::kBfloat16, bytes / 2};
+      ThrowIfFailed(check_.Fill({&one, 1}, bytes));
+    }
+    const auto [graph, is_new] = graphs_.try_emplace(request, driver_, check_.stream(), [&] {
+      for (int call = 0; call < calls; ++call)
+        ThrowIfFailed(engine_->Enqueue(check_.sums().front(), geometry, check_.stream()));
+    });
+    meeting_.AwaitAll();
+    // This lines the ranks up.
+    ThrowIfFailed(engine_->Enqueue(check_.sums().front(), geometry, check_.stream()));
+    Wait();
+    const Clock::time_point start = Clock::now();
+    graph->second.Launch(check_.stream());
+    Wait();
+    const std::chrono::duration<double, std::micro> elapsed = Clock::now() - start;
+    meeting_.AwaitAll();
+    if (is_new) ThrowIfFailed(check_.Verify());
+    return elapsed.count() / calls;
+  }
+
+ private:
+  void Wait() const {
+    ThrowIfFailed(driver_.Check(driver_.cuStreamSynchronize(check_.stream()), "waiting"));
+  }
+
+  const Driver driver_ = ValueOrThrow(Driver::Load());
+  Meeting& meeting_;
+  CheckedSums check_;
+  size_t filled_bytes_ = 0;
+  std::unique_ptr<Engine> engine_;
+  std::map<std::string, CapturedWork> graphs_;
+};
+
+int Main(int ranks) {
+  std::string request;
+  return RunRanks(RankKind::kThreads, ranks, [&](int index, Meeting& meeting) {
+    ShapeTimer timer(index, ranks, meeting);
+    for (double result = 0;; result = timer.Time(request)) {
+      meeting.AwaitAll();
+      if (index == 0) {
+        std::cout << result << std::endl;
+        if (!std::getline(std::cin, request)) request.clear();
+      }
+      meeting.AwaitAll();
+      if (request.empty()) break;
+    }
+  });
+}
+
+}  // namespace
+}  // namespace nccl_gate::allreduce
+
+int main(int argc, char** argv) try {
+  if (argc != 2) throw std::invalid_argument("usage: shape_timer RANKS");
+  return nccl_gate::allreduce::Main(std::stoi(argv[1]));
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,62 @@
+#include "core/profile/host_range.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/text.h"
+#include "core/settings/variables.h"
+
+namespace nccl_gate::tuner {
+
+absl::Status Validate(const HostRange& range) {
+  if (range.max_bytes == 0 || range.max_bytes > kMostHostBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"max_bytes\" must be from 1 to ", kMostHostBytes));
+  }
+  if (range.min_bytes > range.max_bytes)
+    return absl::InvalidArgumentError("\"min_bytes\" is above \"max_bytes\"");
+  if (range.shape.blocks < 1 || range.shape.blocks > kMostHostBlocks)
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"blocks\" must be from 1 to ", kMostHostBlocks));
+  return absl::OkStatus();
+}
+
+const HostRange* FindRange(std::span<const HostRange> ranges, uint64_t bytes) {
+  for (const HostRange& range : ranges) {
+    if (bytes >= range.min_bytes && bytes <= range.max_bytes) return &range;
+  }
+  return nullptr;
+}
+
+uint64_t LargestSize(std::span<const HostRange> ranges) {
+  uint64_t largest = 0;
+  for (const HostRange& range : ranges) largest = std::max(largest, range.max_bytes);
+  return largest;
+}
+
+std::string Describe(HostShape shape) {
+  return absl::StrCat(kHostFormNames[static_cast<int>(shape.form)], ", ", shape.blocks,
+                      shape.blocks == 1 ? " block" : " blocks");
+}
+
+std::string DescribeSizes(std::span<const HostRange> ranges) {
+  std::string text;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const uint64_t from = ranges[i].min_bytes;
+    while (i + 1 < ranges.size() && ranges[i + 1].min_bytes == ranges[i].max_bytes + 1) ++i;
+    absl::StrAppend(&text, text.empty() ? "" : " and ", FormatBytes(from),
+                    from == ranges[i].max_bytes ? "" : " to " + FormatBytes(ranges[i].max_bytes));
+  }
+  return text;
+}
+
+bool MayUseHostAllReduce() {
+  const std::string value = absl::AsciiStrToLower(Variable("NCCL_GATE_HOST_ALL_REDUCE"));
+  bool is_on = false;
+  // Whoever sets it to a word of their own, such as "off", wants it off.
+  return value.empty() || value == "on" || (absl::SimpleAtob(value, &is_on) && is_on);
+}
+
+}  // namespace nccl_gate::tuner

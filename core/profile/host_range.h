@@ -1,0 +1,51 @@
+// The sizes of all-reduce that a profile sends through host memory, past NCCL.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace nccl_gate::tuner {
+
+inline constexpr int kMostHostRanks = 8;
+inline constexpr uint64_t kMostHostBytes = uint64_t{4} << 20;
+// They all have to run at once, beside the program's own kernels.
+inline constexpr int kMostHostBlocks = 64;
+inline constexpr size_t kMostHostRanges = 64;
+
+enum class HostForm : uint8_t { kOneShot, kTwoShot };
+inline constexpr std::array kHostFormNames = {"one-shot", "two-shot"};
+
+struct HostShape {
+  HostForm form = HostForm::kOneShot;
+  int blocks = 0;
+
+  bool operator==(const HostShape&) const = default;
+};
+
+struct HostRange {
+  uint64_t min_bytes = 0;
+  uint64_t max_bytes = 0;  // Included.
+  HostShape shape;
+
+  bool operator==(const HostRange&) const = default;
+};
+
+absl::Status Validate(const HostRange& range);
+
+// The first that holds the size, or null.
+const HostRange* FindRange(std::span<const HostRange> ranges, uint64_t bytes);
+uint64_t LargestSize(std::span<const HostRange> ranges);
+
+// "one-shot, 16 blocks".
+std::string Describe(HostShape shape);
+// "1 KiB to 96 KiB and 1 MiB to 2 MiB". Neighbours are merged.
+std::string DescribeSizes(std::span<const HostRange> ranges);
+
+// False where the user has set NCCL_GATE_HOST_ALL_REDUCE=0.
+bool MayUseHostAllReduce();
+
+}  // namespace nccl_gate::tuner

@@ -1,0 +1,106 @@
+"""What must hold for the host all-reduce on the fakes and on a GPU alike."""
+
+import json
+
+import harness
+
+PROGRAM = harness.BUILD / "tests/bin/host_sums"
+LIBRARY = harness.BUILD / "lib/libnccl-gate-allreduce.so"
+PRELOAD = harness.BUILD / "lib/libnccl-gate-allreduce-preload.so"
+RANGES = [
+    {"min_bytes": 64, "max_bytes": 8191, "form": "one-shot", "blocks": 16},
+    {"min_bytes": 8192, "max_bytes": 65536, "form": "two-shot", "blocks": 4},
+]
+IN_USE = "sums of 64 B to 64 KiB among {} ranks use the experimental host all-reduce"
+LEFT = "leaving every all-reduce to NCCL"
+
+
+class HostCases:
+    """A mix-in for a Case that sets `nccl`, and the variables with which it runs."""
+
+    def install(self, ranks=2, ranges=RANGES, **differences):
+        doctor = self.execute([harness.COMMAND, "doctor", "--json", "--no-self-test"])
+        measured = doctor.json()["tuning"]["here"] | {"ranks": ranks, "nodes": 1} | differences
+        profile = {"schema": 1, "measured_under": measured, "host_all_reduce": ranges, "rules": []}
+        self.env["NCCL_GATE_PROFILE_DIR"] = self.directory / "profiles"
+        path = self.directory / f"profiles/{ranks}.json"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(profile))
+        return path
+
+    def job(self, scenario, *oddity, ranks=2, kind="processes", under=None, **changes):
+        under = [harness.COMMAND, "run", "--"] if under is None else under
+        command = [*under, PROGRAM, self.nccl, ranks, kind, scenario, *oddity]
+        return self.assert_passes(self.execute(command, **changes))
+
+    def assert_summed_by(self, who, run):
+        said = {line.split()[-1] for line in run.output.splitlines() if line.startswith("rank ")}
+        self.assertEqual(said, {who}, run)
+
+    def assert_one_line(self, run, words):
+        """In each process."""
+        lines = {line for line in run.gate_lines if "profile" in line}
+        self.assertEqual(len(lines), 1, run)
+        self.assertIn(words, lines.pop())
+
+    def test_run_loads_it_when_a_profile_asks(self):
+        self.assert_summed_by("nccl", self.job("sum"))
+        self.install()
+        run = self.job("sum")
+        self.assert_summed_by("host", run)
+        self.assert_one_line(run, IN_USE.format(2))
+
+    def test_it_adds_in_the_order_of_the_ranks_and_rounds_once(self):
+        self.install(ranks=3)
+        self.assert_one_line(self.job("rounding", ranks=3, kind="threads"), IN_USE.format(3))
+
+    def test_among_other_work_it_gives_what_nccl_gives(self):
+        self.assert_summed_by("nccl", self.job("mixed", under=[]))
+        self.install()
+        self.assert_summed_by("host", self.job("mixed"))
+
+    def test_among_other_work_of_threads(self):
+        self.install(ranks=3)
+        self.assert_summed_by("host", self.job("mixed", ranks=3, kind="threads"))
+
+    def test_one_thread_drives_all_ranks(self):
+        self.install()
+        self.assert_summed_by("host", self.job("one-thread"))
+
+    def test_it_follows_splits(self):
+        self.install()
+        self.assert_summed_by("host", self.job("split", ranks=4))
+
+    def test_a_killed_peer_leaves_an_abort_that_returns(self):
+        self.install()
+        run = self.job("killed-peer")
+        self.assert_summed_by("host", run)
+        self.assertIn("the abort returned", run.output)
+
+    def test_destroy_and_abort_leave_nothing_behind(self):
+        self.install()
+        output = self.job("many").output
+        early, late = (json.loads(line) for line in output.splitlines() if line.startswith("{"))
+        self.assertEqual(late["exchanges"], [1, 0])
+        self.assertEqual(late["descriptors"], early["descriptors"])
+        if self.has_the_gpu_to_itself:
+            self.assertEqual(late["device_bytes"], early["device_bytes"])
+
+    def test_with_one_rank_that_lacks_the_gate_all_use_nccl(self):
+        self.install()
+        run = self.job("sum", "past-the-gate")
+        self.assert_summed_by("nccl", run)
+        self.assert_one_line(run, "not every rank")
+
+    def test_with_one_rank_that_has_turned_it_off_all_use_nccl(self):
+        self.install()
+        run = self.job("sum", "NCCL_GATE_HOST_ALL_REDUCE=0")
+        self.assert_summed_by("nccl", run)
+        self.assert_one_line(run, LEFT)
+
+    def test_where_one_rank_cannot_map_the_memory_all_use_nccl(self):
+        self.install()
+        run = self.job("sum", self.register_fault)
+        self.assert_summed_by("nccl", run)
+        self.assertIn("it could not start: cuMemHostRegister", run.errors)
+        self.assertIn("it could not start on another rank", run.errors)

@@ -1,0 +1,168 @@
+"""The library and `tune --host-all-reduce`, with the kernels' source run on the CPU."""
+
+import json
+import re
+import subprocess
+
+import harness
+import host_cases
+from host_cases import LEFT, LIBRARY, PRELOAD
+
+FAKES = harness.BUILD / "tests/tuner/host-memory"
+
+
+class OnTheFakes(harness.Case):
+    nccl = FAKES / "libnccl.so.2"
+
+    def setUp(self):
+        super().setUp()
+        self.calls = self.directory / "calls"
+        self.env.update(
+            LD_LIBRARY_PATH=FAKES,
+            NCCL_GATE_LIBRARY=self.nccl,
+            NCCL_GATE_PROFILE_DIR=self.directory / "profiles",
+            NCCL_MNNVL_ENABLE=0,
+            TEST_CALLS=self.calls,
+            ASAN_OPTIONS="verify_asan_link_order=0",
+        )
+
+    def gate(self, *words, **changes):
+        return self.execute([harness.COMMAND, *words], **changes)
+
+
+class Library(host_cases.HostCases, OnTheFakes):
+    has_the_gpu_to_itself = True
+    register_fault = "REGISTER_FAULT=1"
+
+    def sizes_that_nccl_summed(self):
+        return set(map(int, re.findall(r"NCCL summed (\d+)", self.calls.read_text())))
+
+    def test_only_the_profiles_sizes_leave_nccl(self):
+        self.install()
+        self.job("sum")
+        self.assertEqual(self.sizes_that_nccl_summed(), {2, 256 << 10})
+
+    def test_a_named_profile_serves_too(self):
+        named = self.install().rename(self.directory / "named.json")
+        self.assert_summed_by("host", self.job("sum", NCCL_GATE_PROFILE=named))
+
+    def test_a_failed_check_at_the_start_leaves_all_to_nccl_with_one_line(self):
+        self.install()
+        run = self.job("sum", KERNEL_FAULT="wrong")
+        self.assertEqual(self.sizes_that_nccl_summed(), {2, 4096, 256 << 10})
+        first, second = sorted(line for line in run.gate_lines if LEFT in line)
+        self.assertIn("its check failed on another rank", first)
+        self.assertIn("its check failed: element 0 of", second)
+
+    def test_each_way_to_turn_it_off(self):
+        self.install()
+        for variables in (
+            {"NCCL_GATE_HOST_ALL_REDUCE": 0},
+            {"NCCL_GATE_HOST_ALL_REDUCE": "off"},
+            {"NCCL_GATE_PROFILE": "none"},
+            {"NCCL_GATE_MODE": "report"},
+            {"NCCL_GATE_MODE": "off"},
+        ):
+            run = self.job("sum", under=[], LD_PRELOAD=PRELOAD, **variables)
+            self.assert_summed_by("nccl", run)
+            self.assertNotIn("host all-reduce", run.errors)
+
+    def test_where_it_is_not_safe_nccl_sums_and_a_line_says_why(self):
+        self.install()
+        for variables, reason in (
+            ({"NCCL_COMM_ID": "127.0.0.1:1"}, "communicators cannot be told apart"),
+            ({"NCCL_P2P_DISABLE": 1}, "ignoring the tuning profile"),
+        ):
+            run = self.job("sum", **variables)
+            self.assert_summed_by("nccl", run)
+            self.assert_one_line(run, reason)
+
+    def test_a_non_blocking_communicator_stays_with_nccl(self):
+        self.install()
+        self.assert_summed_by("nccl", self.job("sum", NCCL_COMM_BLOCKING=0))
+
+    def test_a_profile_of_another_size_or_driver_is_not_followed(self):
+        self.install(ranks=3)
+        self.install(driver="1.0")
+        self.assert_summed_by("nccl", self.job("sum"))
+
+    def test_a_program_that_links_it_works_behind_either_preloaded_library(self):
+        self.install()
+        for first in (harness.PRELOAD, PRELOAD):
+            run = self.job("many", under=[], LD_PRELOAD=f"{first}:{LIBRARY}")
+            self.assertIn('"exchanges": [1, 0]', run.output)
+
+    def test_the_command_names_the_library_and_doctor_the_sizes(self):
+        self.assertEqual(self.gate("library").output, f"{harness.GATE}\n")
+        self.install()
+        self.assertEqual(self.gate("library").output, f"{LIBRARY}\n")
+        handed = self.gate("run", "--", "printenv", "VLLM_NCCL_SO_PATH", "SGLANG_NCCL_SO_PATH")
+        self.assertEqual(handed.output, f"{LIBRARY}\n" * 2)
+        off = self.gate("library", NCCL_GATE_HOST_ALL_REDUCE=0)
+        self.assertEqual(off.output, f"{harness.GATE}\n")
+        doctor = self.gate("doctor", "--no-self-test")
+        self.assertIn("host all-reduce for 64 B to 64 KiB", doctor.output)
+
+    def test_no_other_library_holds_it(self):
+        for library in (harness.BUILD / "lib").glob("*.so"):
+            has_it = library in (LIBRARY, PRELOAD)
+            exports = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+            self.assertEqual(" ncclAllReduce\n" in exports, has_it, library)
+            self.assertEqual(b"SumBfloats" in library.read_bytes(), has_it, library)
+
+    def test_its_ptx_is_for_volta_and_an_old_driver(self):
+        self.assertRegex(LIBRARY.read_bytes(), rb"\.version 8\.[23]\n\.target sm_70\n")
+
+    def test_a_bad_range_is_refused_with_its_place(self):
+        good = host_cases.RANGES[0]
+        for changes, words in (
+            ({"max_bytes": 5 << 20}, '"max_bytes" must be from 1 to 4194304'),
+            ({"min_bytes": 9000}, '"min_bytes" is above'),
+            ({"form": "ring"}, '"form" must be one-shot or two-shot'),
+            ({"blocks": 65}, '"blocks" must be from 1 to 64'),
+            ({"block": 1}, "unknown key"),
+        ):
+            run = self.gate("tune", "--show", self.install(ranges=[good, good | changes]))
+            self.assertEqual(run.status, 2, run)
+            self.assertIn(f"host_all_reduce 2: {words}", run.errors)
+        self.assertIn("2 to 8 ranks", self.gate("tune", "--show", self.install(ranks=9)).errors)
+
+
+class Tune(OnTheFakes):
+    """NCCL is made so slow that the outcome does not depend on this machine."""
+
+    def tune(self, *options, **changes):
+        profile = self.directory / "profile.json"
+        fixed = "--devices 0,1 --collectives allreduce --settings none --runs 2 --max-size 2K"
+        fixed += " --types bf16 --launch graph"
+        run = self.gate("tune", "-o", profile, *fixed.split(), *options, SLOW_SUMS=1, **changes)
+        return self.assert_passes(run), json.loads(profile.read_text())
+
+    def test_it_is_adopted_after_the_long_check_and_a_job_follows(self):
+        run, profile = self.tune("--host-all-reduce", "--check-time", 1, "--install")
+        ranges = profile["host_all_reduce"]
+        self.assertEqual((ranges[0]["min_bytes"], ranges[-1]["max_bytes"]), (1024, 2048))
+        self.assertRegex(run.output, r"no wrong element among the [1-9]\d+ of [1-9]\d+ sums")
+        job = self.gate("run", "--", host_cases.PROGRAM, self.nccl, 2, "processes", "sum")
+        self.assertIn("rank 1: host", job.output, job)
+
+    def test_a_fault_that_only_the_long_check_sees_leaves_it_out(self):
+        run, profile = self.tune("--host-all-reduce", "--check-time", 60, KERNEL_FAULT="rarely")
+        self.assertNotIn("host_all_reduce", profile)
+        self.assertRegex(run.errors, "the host all-reduce is left out: .*element 0 of .* was wrong")
+
+    def test_where_it_cannot_start_the_rest_of_the_profile_is_written(self):
+        run, profile = self.tune("--host-all-reduce", REGISTER_FAULT=1)
+        self.assertNotIn("host_all_reduce", profile)
+        self.assertRegex(run.errors, "the host all-reduce is left out: .*could not start")
+
+    def test_it_is_never_tried_unasked(self):
+        run, profile = self.tune()
+        self.assertNotIn("host_all_reduce", profile)
+        self.assertNotIn("host all-reduce", run.text)
+
+    def test_what_it_cannot_do_is_refused_at_once(self):
+        for options in (["--min-size", "8M"], ["--devices", "0,1,2,0,1,2,0,1,2"]):
+            run = self.gate("tune", "--host-all-reduce", *options)
+            self.assertEqual(run.status, 2, run)
+            self.assertIn("is for at most 8 ranks and 4 MiB", run.errors)

@@ -1,0 +1,52 @@
+"""The host all-reduce on a real GPU and NCCL, with no pools, VMM or legacy IPC."""
+
+import json
+
+import host_cases
+import pytest
+from gpu_harness import ONE_GPU, GpuCase, harness, nccl
+
+SOAK = harness.BUILD / "tests/bin/host_soak"
+# Communicators, as ranks and sums.
+TEN_MILLION = ["2:2400000"] * 3 + ["3:1500000", "4:1000000", "8:300000"]
+
+
+class Library(host_cases.HostCases, GpuCase):
+    has_the_gpu_to_itself = False
+    register_fault = "TEST_FAULTS=no-vmm,no-ipc,cuMemHostRegister=801"
+
+    def setUp(self):
+        super().setUp()
+        self.nccl = nccl("2.30.7")
+        self.env.update(
+            ONE_GPU,
+            NCCL_GATE_LIBRARY=self.nccl,
+            TEST_FAULTS="no-vmm,no-ipc",
+            # Threads that share a GPU hang if their streams share one of its queues.
+            CUDA_DEVICE_MAX_CONNECTIONS=32,
+        )
+
+    def test_two_ranks_get_nccls_bits_for_any_input(self):
+        self.install(ranges=[{"max_bytes": 1 << 20, "form": "one-shot", "blocks": 16}])
+        self.assert_summed_by("host", self.job("any-bits"))
+
+    def test_eight_threads(self):
+        self.install(ranks=8)
+        self.job("rounding", ranks=8, kind="threads")
+
+
+@pytest.mark.idle_gpu
+class Soak(GpuCase):
+    def soak(self, *words):
+        run = self.assert_passes(self.execute([SOAK, *words], limit=240))
+        ranks = [json.loads(line) for line in run.output.splitlines()]
+        print(f"{run.seconds:.0f} s", *(rank for rank in ranks if rank["rank"] == 0), sep="\n")
+        return ranks
+
+    def test_ten_million_sums_have_the_foretold_bits_on_every_rank(self):
+        ranks = self.soak("synchronised", *TEN_MILLION)
+        self.assertEqual(sum(rank["sums"] for rank in ranks if rank["rank"] == 0), 10_000_000)
+        self.assertEqual([rank["wrong"] for rank in ranks], [0] * 21)
+
+    def test_it_fails_when_the_kernels_do_not_wait(self):
+        self.assertTrue(all(rank["wrong"] for rank in self.soak("hasty", "2:1000", "4:1000")))
