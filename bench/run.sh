@@ -8,7 +8,7 @@ bench=$(dirname "$(realpath "$0")")
 build=$(realpath "${BUILD:-$bench/../build}")
 results=${RESULTS:-$bench/results}
 export PYTHONPATH=$bench/core${PYTHONPATH:+:$PYTHONPATH} PYTHONDONTWRITEBYTECODE=1
-(($#)) || set -- init pools shm switches tuner net server job decision explain page
+(($#)) || set -- init pools shm switches tuner tuner4 shapes net server job decision explain page
 
 cpus() { echo "$(nproc) cores of $(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo)"; }
 
@@ -22,7 +22,12 @@ gpu() {
 measure() {
   case $1 in
     init | pools | shm | switches) python3 "$bench/core/measure.py" "$build" "$NCCL" "$1" ;;
-    tuner) python3 "$bench/tuner/profile_gain.py" "$build" "$NCCL" 2 ;;
+    tuner) python3 "$bench/tuner/profile_gain.py" "$build" "$NCCL" 2 --host-all-reduce ;;
+    tuner4)
+      python3 "$bench/tuner/profile_gain.py" "$build" "$NCCL" 4 --host-all-reduce \
+        --collectives allreduce
+      ;;
+    shapes) python3 "$bench/allreduce/shapes.py" "$build" ;;
     server) NCCL_GATE_TEST_BUILD=$build python3 "$bench/server/serving.py" "$NCCL" ;;
     job) python3 "$bench/job/cost.py" "$build" ;;
     net) python3 "$bench/net/compare.py" "$build" "$NCCL" ;;
@@ -38,7 +43,7 @@ for part in "$@"; do
       continue
       ;;
     job | decision | explain) hardware=$(cpus) ;;
-    init | pools | shm | switches | tuner | net | server)
+    init | pools | shm | switches | tuner | tuner4 | shapes | net | server)
       : "${NCCL:?the part $part needs the path of a libnccl.so.2}"
       hardware=$(gpu)
       ;;

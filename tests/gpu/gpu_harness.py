@@ -1,5 +1,6 @@
 """Real NCCL on the real driver, behind the layer that withholds features."""
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fleet
 import harness
 import pypi
 import pytest
@@ -55,6 +57,12 @@ class GpuCase(harness.Case):
     def need(self, module):
         if importlib.util.find_spec(module) is None:
             self.skipTest(f"{module} is not installed")
+
+    def keep_gpu_busy(self):
+        """So that every probe gives the same plan, whatever the tests beside this one do."""
+        stack = contextlib.ExitStack()
+        self.addCleanup(stack.close)
+        stack.enter_context(fleet.another_job())
 
     def log_to(self, name, **more):
         """Variables for a log that ranks do not mix up, and that is whole even after a kill."""

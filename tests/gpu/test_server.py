@@ -13,6 +13,7 @@ pytestmark = pytest.mark.idle_gpu
 
 NOTHING = "no-pools,no-vmm,no-ipc"
 IN_A_ROW = 200
+LOG_CALLS = (("NCCL_DEBUG_SUBSYS", "INIT,COLL"),)
 
 
 def allocator(value):
@@ -47,6 +48,7 @@ def outcomes(tmp_path_factory):
     if importlib.util.find_spec("vllm") is None:
         pytest.skip("vllm is not installed")
     recent = gpu_harness.nccl("2.30.7")
+    in_graphs = Setup("plugin", NOTHING, "64m", variables=LOG_CALLS, graphs=True, nccl=recent)
     setups = {name: setup for name, (setup, _, _) in RESTRICTED.items()}
     setups |= {f"stock-{name}": dataclasses.replace(s, gate="") for name, s in setups.items()}
     setups |= {
@@ -54,7 +56,8 @@ def outcomes(tmp_path_factory):
         "healthy": Setup("plugin"),
         "busy": Setup("plugin", "no-ipc", probes_idle=False),
         "stock-graphs": Setup(graphs=True, nccl=recent),
-        "graphs": Setup("plugin", NOTHING, "64m", graphs=True, nccl=recent),
+        "graphs": in_graphs,
+        "host": dataclasses.replace(in_graphs, host_all_reduce=True),
     }
     site = Site(tmp_path_factory.mktemp("vllm"))
     return fleet.run_all(Vllm, site, setups, {"nothing": IN_A_ROW, "graphs": IN_A_ROW})
@@ -72,6 +75,16 @@ def test_graphs_over_the_shm_transport(outcomes):
     outcomes["graphs"].assert_answers_as(outcomes["stock-graphs"])
     assert "Graph capturing finished" in outcomes["graphs"].log
     assert "via SHM" in outcomes["graphs"].nccl_log
+
+
+def test_the_host_all_reduce_takes_the_models_sums(outcomes):
+    host = outcomes["host"]
+    # Two ranks round once either way, so the logprobs are the same to the bit.
+    host.assert_answers_as(outcomes["stock-graphs"])
+    assert any("use the experimental host all-reduce" in line for line in host.gate_lines())
+    bf16_sum = re.compile(r"AllReduce: opCount .* datatype 9 ")
+    assert bf16_sum.search(outcomes["graphs"].nccl_log)
+    assert not bf16_sum.search(host.nccl_log)
 
 
 @pytest.mark.parametrize("name", ["nothing", "graphs"])

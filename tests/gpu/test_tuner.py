@@ -2,8 +2,10 @@
 
 import json
 import re
+import subprocess
+import sys
 
-from gpu_harness import GpuCase, harness, nccl
+from gpu_harness import ONE_GPU, GpuCase, harness, nccl
 
 # The sizes of the `eager` scenario, and for two of them a choice that NCCL would not make.
 SMALL, UNRULED, LARGE = 4, 64 << 10, 4 << 20
@@ -91,6 +93,38 @@ class Profile(GpuCase):
         self.env.update(NCCL_GATE_PROFILE=rules, NCCL_GATE_PROFILE_ALL_HOSTS=1)
         run = self.gated("2.30.7", "hosts", "broadcasts", NCCL_MAX_NCHANNELS=2)
         self.assertIn("ignoring the all-gather rules", run.errors)
+
+
+class Settings(GpuCase):
+    def channels(self, name, **changes):
+        self.gated("2.30.7", "eager", "graph", **self.log_to(f"{name}.%p"), **changes)
+        return set(map(int, re.findall(r"(\d+) coll channels", self.logged(f"{name}.*"))))
+
+    def test_an_installed_profile_raises_the_channels_of_a_pcie_pair(self):
+        self.keep_gpu_busy()
+        model = self.directory / "pcie.xml"
+        script = harness.SOURCE / "bench/core/pcie_model.py"
+        model.write_bytes(subprocess.check_output([sys.executable, script, "2"]))
+        self.env.update(
+            ONE_GPU,
+            TEST_FAULTS="no-vmm,no-ipc",
+            NCCL_GRAPH_FILE=model,
+            NCCL_GATE_LIBRARY=nccl("2.30.7"),
+            NCCL_GATE_PROFILE_DIR=self.directory / "profiles",
+        )
+        doctor = self.execute([harness.COMMAND, "doctor", "--json", "--no-self-test"])
+        profile = {
+            "schema": 1,
+            "measured_under": doctor.json()["tuning"]["here"] | {"ranks": 2, "nodes": 1},
+            "settings": {"NCCL_MIN_NCHANNELS": "8", "NCCL_BUFFSIZE": "1048576"},
+            "usual_channels": 2,
+            "rules": [],
+        }
+        (self.directory / "profiles").mkdir()
+        (self.directory / "profiles/pair.json").write_text(json.dumps(profile))
+        self.assertEqual(self.channels("stock", NCCL_GATE_PROFILE="none"), {2})
+        self.assertEqual(self.channels("tuned"), {8})
+        self.assertRegex(self.logged("tuned.*"), "NCCL_BUFFSIZE .*1048576")
 
 
 class Tune(GpuCase):

@@ -81,6 +81,14 @@ class Framework:
         self.assertEqual(self.serve(), expected)
         self.assertNotIn("could not", self.log)
 
+    def test_a_profile_that_asks_for_the_host_all_reduce_brings_in_its_library(self):
+        profile = str(staging.SOURCE / "tests/tuner/samples/host-all-reduce.json")
+        outcome = self.serve(NCCL_GATE_PROFILE=profile)
+        libraries = {outcome["init_in"], outcome["all_reduce_in"]}
+        self.assertEqual(libraries, {"libnccl-gate-allreduce.so.0"})
+        outcome = self.serve(NCCL_GATE_PROFILE=profile, NCCL_GATE_HOST_ALL_REDUCE="0")
+        self.assertEqual(outcome["all_reduce_in"], "libnccl.so.2")
+
     def test_off_does_nothing(self):
         outcome = self.serve(NO_P2P, NCCL_GATE_MODE="off")
         self.assertEqual((outcome["changes"], outcome["init_in"]), ({}, "libnccl.so.2"))

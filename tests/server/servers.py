@@ -34,6 +34,7 @@ class Setup:
     graphs: bool = False
     nccl: object = None  # The path of one from 2.30.3 on, whose ranks can use P2P and SHM here.
     probes_idle: bool = True  # Whether the gate sees the GPU before any server is on it.
+    host_all_reduce: bool = False  # Whether a profile asks for it, at every size.
 
 
 class Site:
@@ -65,6 +66,8 @@ class Server:
         probed = self.directory / "probed"
         probed.unlink(missing_ok=True)
 
+        if setup.host_all_reduce:
+            self.install_profile()
         command = self.command()
         if setup.gate == "run":
             command = [harness.COMMAND, "run", "--", *command]
@@ -87,6 +90,19 @@ class Server:
         while probes_first and not probed.exists() and self.is_starting():
             time.sleep(0.05)
 
+    def install_profile(self):
+        doctor = [harness.COMMAND, "doctor", "--json", "--no-self-test"]
+        env = self.environment() | {"NCCL_GATE_LIBRARY": str(self.setup.nccl)}
+        here = json.loads(subprocess.check_output(doctor, env=env))["tuning"]["here"]
+        profile = {
+            "schema": 1,
+            "measured_under": here | {"ranks": 2, "nodes": 1},
+            "host_all_reduce": [{"max_bytes": 4 << 20, "form": "one-shot", "blocks": 16}],
+            "rules": [],
+        }
+        (self.directory / "profiles").mkdir()
+        (self.directory / "profiles/pair.json").write_text(json.dumps(profile))
+
     def environment(self):
         setup, inherited = self.setup, os.environ.get
         env = {name: value for name, value in os.environ.items() if "NCCL_" not in name}
@@ -98,6 +114,7 @@ class Server:
             TEST_FAULTS=setup.faults,
             NCCL_GATE_MODE="fix" if setup.gate else "off",
             NCCL_GATE_CACHE_DIR=self.directory / "cache",
+            NCCL_GATE_PROFILE_DIR=self.directory / "profiles",
             NCCL_DEBUG="INFO",
             NCCL_DEBUG_FILE=self.directory / "nccl.%p.log",
             NCCL_SOCKET_IFNAME="lo",

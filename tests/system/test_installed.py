@@ -21,6 +21,7 @@ WRAPPED = {
     "ncclGetErrorString",
     "ncclGetUniqueId",
     "ncclGroupEnd",
+    "ncclGroupSimulateEnd",
     "ncclGroupStart",
     "ncclMemAlloc",
     "ncclMemFree",
@@ -29,6 +30,8 @@ WRAPPED = {
 EXAMPLE = SOURCE / "examples/server"
 C_CLIENT = SOURCE / "tests/system/c_api.c"
 C_API = {"ncclGateGetReport", "ncclGatePrepare", "ncclGateSetLog", "ncclGateSetMode"}
+IN_EVERY_WRAPPER = WRAPPED | C_API | {"ncclGateUsesHostAllReduce"}
+ALL_REDUCE = BUILD / "lib/libnccl-gate-allreduce.so"
 
 
 def exports(library):
@@ -50,8 +53,10 @@ class Unsanitized(FakeCase):
 
 class Libraries(Unsanitized):
     def test_exports(self):
-        self.assertEqual(exports(GATE), WRAPPED | C_API)
-        self.assertEqual(exports(PRELOAD), WRAPPED | C_API)
+        self.assertEqual(exports(GATE), IN_EVERY_WRAPPER)
+        self.assertEqual(exports(PRELOAD), IN_EVERY_WRAPPER)
+        own = {"ncclAllReduce", "ncclCommDestroy", "ncclCommRevoke"}
+        self.assertEqual(exports(ALL_REDUCE), IN_EVERY_WRAPPER | own)
         self.assertEqual(exports(harness.ENV_PLUGIN), {"ncclEnvPlugin_v1", "ncclEnvPlugin_v2"})
         self.assertEqual(exports(BUILD / "lib/libnccl-net-gate.so"), {"ncclNetPlugin_v8"})
         self.assertEqual(
@@ -70,7 +75,7 @@ class Libraries(Unsanitized):
                 for name in needed(library)
                 if not name.startswith((*glibc, "libnccl-gate-core"))
             }
-            self.assertEqual(others, {"libnccl.so.2"} if library == GATE else set())
+            self.assertEqual(others, {"libnccl.so.2"} if library in (GATE, ALL_REDUCE) else set())
 
     def test_preloading_is_harmless_in_a_shell(self):
         run = self.execute(["sh", "-c", "echo hello"], LD_PRELOAD=PRELOAD, LD_LIBRARY_PATH=None)
@@ -111,6 +116,16 @@ assert gate.ncclGetErrorString(7) == b"NCCL operation in progress"
 """
         self.assertEqual(self.python(program).errors, "")
         self.assertFalse(self.trace_file.exists())
+
+    def test_a_simulated_group_ends_like_any_other(self):
+        program = """
+class Estimate(Structure):
+    _fields_ = [("size", c_size_t), ("magic", c_uint), ("version", c_uint), ("time", c_float)]
+estimate = Estimate(sizeof(Estimate), 0x74685283, 22705, -1)
+assert gate.ncclGroupStart() == 0 and gate.ncclGroupSimulateEnd(byref(estimate)) == 0
+assert gate.ncclGroupEnd() == 5
+"""
+        self.python(program)
 
     def test_a_function_that_this_nccl_lacks(self):
         run = self.python("assert gate.ncclCommGrow(None, 2, None, 0, None, None) == 5")
@@ -199,6 +214,23 @@ class Installed(Unsanitized):
     def test_the_example_builds_with_fetch_content(self):
         build = self.build_example(f"-DNCCL_GATE_SOURCE={SOURCE}", f"-DNCCL_GATE_DEPS_DIR={DEPS}")
         self.assertIn("CMAKE_BUILD_TYPE:STRING=\n", (build / "CMakeCache.txt").read_text())
+
+    def test_a_program_links_the_host_all_reduce_by_its_target(self):
+        (self.directory / "CMakeLists.txt").write_text(
+            f"""cmake_minimum_required(VERSION 3.22)
+            project(client C)
+            find_package(nccl_gate REQUIRED)
+            add_executable(client "{C_CLIENT}")
+            target_include_directories(client PRIVATE "{DEPS}/cuda/include")
+            target_link_libraries(client PRIVATE nccl_gate::allreduce)
+            """
+        )
+        build = self.directory / "build"
+        roots = [f"-DNCCL_ROOT={DEPS}/nccl", f"-DCMAKE_PREFIX_PATH={self.tree}"]
+        self.assert_passes(self.execute(["cmake", "-S", self.directory, "-B", build, *roots]))
+        self.assert_passes(self.execute(["cmake", "--build", build]))
+        self.assertIn("libnccl-gate-allreduce.so.0", needed(build / "client"))
+        self.check_c_api(build / "client")
 
     def compile_with_pkg_config(self, compiler, source, *flags):
         program = self.directory / "program"
