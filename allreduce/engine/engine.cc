@@ -3,17 +3,30 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
 #include "allreduce/engine/waiting.h"
+#include "core/base/text.h"
 
 namespace nccl_gate::allreduce {
 
 static_assert(kMostRanks == tuner::kMostHostRanks);
+static_assert(static_cast<Form>(tuner::HostForm::kTwoShot) == Form::kTwoShot &&
+              static_cast<Form>(tuner::HostForm::kPerPeer) == Form::kPerPeer);
+
+Geometry UsualGeometry(tuner::HostShape shape, size_t bytes) {
+  return {.shape = shape,
+          .warps_in_block = 4,
+          .ahead = shape.form == tuner::HostForm::kTwoShot ? 4U : 1U,
+          .wide_polls = bytes <= 32 * kKiB ? 8U : 1U,
+          .pause = 0};
+}
 
 Engine::Engine(const Driver& driver, std::shared_ptr<Exchange> exchange,
                const EngineOptions& options)
     : cuda_(driver),
       exchange_(std::move(exchange)),
       capacity_(options.capacity),
+      layout_(options.ranks, options.capacity),
       constants_{.rank = static_cast<unsigned>(options.rank),
                  .ranks = static_cast<unsigned>(options.ranks)} {
   cuda_.cuCtxGetCurrent(&context_);
@@ -35,8 +48,10 @@ absl::Status Engine::LoadKernels(const char* ptx) {
   if (*ptx == '\0')
     return absl::UnimplementedError("this copy of the gate was built without NVRTC");
   absl::Status status = NCCL_GATE_CHECKED(cuda_, cuModuleLoadData, &module_, ptx);
-  for (size_t i = 0; i < kernels_.size() && status.ok(); ++i)
-    status = NCCL_GATE_CHECKED(cuda_, cuModuleGetFunction, &kernels_[i], module_, kKernelNames[i]);
+  for (size_t i = 0; i < kernels_.size() && status.ok(); ++i) {
+    const std::string name = absl::StrCat(kKernelNames[i], RanksOfKernel(constants_.ranks));
+    status = NCCL_GATE_CHECKED(cuda_, cuModuleGetFunction, &kernels_[i], module_, name.c_str());
+  }
   return status;
 }
 
@@ -47,7 +62,7 @@ absl::Status Engine::MapMemory() {
   is_registered_ = true;
   CUdeviceptr shared = 0;
   status = NCCL_GATE_CHECKED(cuda_, cuMemHostGetDevicePointer, &shared, exchange_->memory(), 0);
-  const size_t words = 1 + PiecesOf(capacity_);
+  const size_t words = 1 + layout_.pieces + layout_.per_peer_pieces;
   if (status.ok()) status = NCCL_GATE_CHECKED(cuda_, cuMemAlloc, &counters_, words * 4);
   constants_.slots = reinterpret_cast<Words*>(shared + Exchange::kSlotsOffset);
   constants_.is_aborted = reinterpret_cast<unsigned*>(shared + exchange_->abort_offset());
@@ -73,18 +88,28 @@ Engine::~Engine() {
   order_.reset();
 }
 
-absl::Status Engine::Enqueue(const Sum& sum, const Geometry& geometry, CUstream stream) {
+absl::Status Engine::EnqueueAs(const Sum& sum, const Geometry& geometry, CUstream stream) {
   if (sum.bytes == 0 || sum.bytes > capacity_)
     return absl::InvalidArgumentError("the message does not fit the slots");
   KernelArguments arguments = constants_;
   arguments.input = reinterpret_cast<const unsigned char*>(sum.input);
   arguments.output = reinterpret_cast<unsigned char*>(sum.output);
   arguments.bytes = sum.bytes;
-  arguments.is_two_shot = geometry.shape.form == tuner::HostForm::kTwoShot;
+  const bool is_aligned = (sum.input | sum.output) % kLaneBytes == 0;
+  arguments.aligned_bytes = is_aligned ? sum.bytes / kLaneBytes * kLaneBytes : 0;
+  arguments.pause = geometry.pause;
   arguments.ahead = geometry.ahead;
   arguments.wide_polls = geometry.wide_polls;
   const unsigned pieces = PiecesOf(sum.bytes);
-  const unsigned blocks = std::min<unsigned>(pieces, geometry.shape.blocks);
+  arguments.form = static_cast<Form>(geometry.shape.form);
+  if (arguments.form == Form::kPerPeer && pieces > layout_.per_peer_pieces)
+    arguments.form = Form::kOneShot;
+  if (arguments.form == Form::kPerPeer) {
+    arguments.slots += layout_.bytes / sizeof(Words);
+    arguments.rounds += layout_.pieces;
+  }
+  const unsigned blocks = std::min<unsigned>(
+      (pieces + geometry.warps_in_block - 1) / geometry.warps_in_block, geometry.shape.blocks);
   const unsigned warps = std::min((pieces + blocks - 1) / blocks, geometry.warps_in_block);
 
   const ContextScope scope(cuda_, context_);

@@ -22,10 +22,12 @@ struct Sum {
 // How a kernel is launched. A profile chooses the first member; bench/allreduce sweeps them all.
 struct Geometry {
   tuner::HostShape shape;
-  unsigned warps_in_block = 4;
-  unsigned ahead = 1;  // These two are as in KernelArguments.
-  unsigned wide_polls = 8;
+  unsigned warps_in_block;
+  unsigned ahead;  // These are as in KernelArguments.
+  unsigned wide_polls;
+  unsigned pause;
 };
+Geometry UsualGeometry(tuner::HostShape shape, size_t bytes);
 
 struct EngineOptions {
   int rank;
@@ -48,7 +50,10 @@ class Engine {
   // Waits for the GPU, as freeing its memory does. See IsIdle.
   ~Engine();
 
-  absl::Status Enqueue(const Sum& sum, const Geometry& geometry, CUstream stream);
+  absl::Status Enqueue(const Sum& sum, tuner::HostShape shape, CUstream stream) {
+    return EnqueueAs(sum, UsualGeometry(shape, sum.bytes), stream);
+  }
+  absl::Status EnqueueAs(const Sum& sum, const Geometry& geometry, CUstream stream);
 
   // Ends the kernels that wait for a peer, now and from now on. Any thread may call these two.
   void Abort() { exchange_->Abort(); }
@@ -65,6 +70,7 @@ class Engine {
   const Cuda cuda_;
   const std::shared_ptr<Exchange> exchange_;
   const size_t capacity_;
+  const SlotLayout layout_;
   CUcontext context_ = nullptr;
   CUmodule module_ = nullptr;
   std::array<CUfunction, kElementTypes.size()> kernels_ = {};

@@ -11,6 +11,16 @@
 
 namespace nccl_gate::allreduce {
 
+// The slots of the per-peer form follow the others.
+struct SlotLayout {
+  SlotLayout(int ranks, size_t capacity);
+
+  size_t pieces;
+  size_t bytes;
+  size_t per_peer_pieces;
+  size_t per_peer_bytes;
+};
+
 // One rank's mapping of it.
 class Exchange {
  public:

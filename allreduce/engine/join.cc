@@ -13,7 +13,8 @@ namespace {
 constexpr std::chrono::seconds kLongestVote(30);
 constexpr size_t kLargestCheckedBytes = 32 * kKiB;
 // So that each type meets both buffers with both flags, in each form.
-constexpr size_t kChecksOfAType = 4 * kBuffers;
+constexpr size_t kChecksOfAForm = 2 * kBuffers;
+constexpr size_t kChecksOfAType = tuner::kHostFormNames.size() * kChecksOfAForm;
 
 std::vector<CheckedSums::Case> ShortCheck(size_t bytes) {
   std::vector<CheckedSums::Case> cases;
@@ -28,8 +29,8 @@ std::vector<CheckedSums::Case> ShortCheck(size_t bytes) {
 absl::Status RunCheck(const Driver& driver, Engine& engine, CheckedSums& check) {
   absl::Status status;
   for (size_t i = 0; i < check.sums().size() && status.ok(); ++i) {
-    const auto form = static_cast<tuner::HostForm>(i / (kChecksOfAType / 2) % 2);
-    status = engine.Enqueue(check.sums()[i], {{form, 8}}, check.stream());
+    const auto form = static_cast<tuner::HostForm>(i % kChecksOfAType / kChecksOfAForm);
+    status = engine.Enqueue(check.sums()[i], {form, 8}, check.stream());
   }
   if (status.ok()) status = AwaitStream(driver, check.stream());
   if (status.ok()) return check.Verify();

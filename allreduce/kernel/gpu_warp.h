@@ -17,7 +17,10 @@ struct GpuWarp {
 
   static unsigned Lane() { return threadIdx.x % kLanes; }
   // Neighbouring pieces go to different blocks, so that a short message uses many multiprocessors.
-  static unsigned Index() { return threadIdx.x / kLanes * gridDim.x + blockIdx.x; }
+  // The shuffle tells the compiler that all lanes agree, which spares it code for divergence.
+  static unsigned Index() {
+    return __shfl_sync(kAllLanes, threadIdx.x / kLanes, 0) * gridDim.x + blockIdx.x;
+  }
   static unsigned Count() { return blockDim.x / kLanes * gridDim.x; }
 
   template <typename Body>
@@ -58,9 +61,15 @@ struct GpuWarp {
   // To device memory, once every lane has read the old value.
   static void StoreWord(unsigned* address, unsigned word) {
     __syncwarp();
-    if (Lane() == 0) *static_cast<volatile unsigned*>(address) = word;
+    if (Lane() == 0) *address = word;
   }
 
+  static void Pause(unsigned cycles) {
+    if (cycles == 0) return;
+    for (const unsigned start = clock(); unsigned(clock()) - start < cycles;) {
+    }
+  }
+  static unsigned HighestBit(unsigned bits) { return 31 - __clz(bits); }
   static float AsFloat(unsigned bits) { return __uint_as_float(bits); }
   static unsigned AsBits(float value) { return __float_as_uint(value); }
   static float FromHalf(unsigned bits) {

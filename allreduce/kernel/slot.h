@@ -10,8 +10,6 @@
 
 namespace nccl_gate::allreduce {
 
-inline constexpr unsigned kLastLane = kLanes - 1;
-
 // Rounds use the buffers in turn, so a slot's flag changes each time that it is written. Fresh
 // memory holds zeros, and the first flag is 1.
 constexpr unsigned FlagOf(unsigned round) { return ~(round / kBuffers) & 1; }

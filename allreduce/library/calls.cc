@@ -27,7 +27,7 @@ struct Call {
   cudaStream_t stream;
 
   ncclResult_t Launch() const {
-    const absl::Status status = communicator->engine->Enqueue(sum, {shape}, stream);
+    const absl::Status status = communicator->engine->Enqueue(sum, shape, stream);
     if (status.ok()) return ncclSuccess;
     ncclGateCoreLog(absl::StrCat("the host all-reduce failed: ", status.message()).c_str());
     return ncclUnhandledCudaError;

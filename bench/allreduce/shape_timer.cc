@@ -1,7 +1,8 @@
 // usage: shape_timer RANKS
 // The host all-reduce's engine alone, with ranks as threads on GPU 0. For each line
-// "BYTES CALLS TWO_SHOT BLOCKS WARPS AHEAD WIDE_POLLS" it prints the microseconds of one bf16
-// all-reduce, replayed in a graph. It checks the result of each graph that it captures.
+// "BYTES CALLS FORM BLOCKS WARPS AHEAD WIDE_POLLS" it prints the microseconds of one bf16
+// all-reduce, replayed in a graph. After BLOCKS, -1 stands for the shipped value. It checks
+// the result of each graph that it captures.
 
 #include <iostream>
 #include <map>
@@ -15,6 +16,19 @@
 
 namespace nccl_gate::allreduce {
 namespace {
+
+Geometry ReadGeometry(std::istream& words, size_t bytes) {
+  int form = 0;
+  int blocks = 0;
+  words >> form >> blocks;
+  Geometry geometry = UsualGeometry({static_cast<tuner::HostForm>(form), blocks}, bytes);
+  for (unsigned* member :
+       {&geometry.warps_in_block, &geometry.ahead, &geometry.wide_polls, &geometry.pause}) {
+    if (int value = -1; words >> value && value >= 0) *member = value;
+  }
+  if (!words) throw std::invalid_argument("bad request");
+  return geometry;
+}
 
 class ShapeTimer {
  public:
@@ -34,12 +48,9 @@ class ShapeTimer {
   double Time(const std::string& request) {
     size_t bytes = 0;
     int calls = 0;
-    int form = 0;
-    Geometry geometry;
-    if (!(std::istringstream(request) >> bytes >> calls >> form >> geometry.shape.blocks >>
-          geometry.warps_in_block >> geometry.ahead >> geometry.wide_polls))
-      throw std::invalid_argument("bad request");
-    geometry.shape.form = static_cast<tuner::HostForm>(form);
+    std::istringstream words(request);
+    words >> bytes >> calls;
+    const Geometry geometry = ReadGeometry(words, bytes);
     if (std::exchange(filled_bytes_, bytes) != bytes) {
       graphs_.clear();
       const CheckedSums::Case one = {ElementType::kBfloat16, bytes / 2};
@@ -47,11 +58,11 @@ class ShapeTimer {
     }
     const auto [graph, is_new] = graphs_.try_emplace(request, driver_, check_.stream(), [&] {
       for (int call = 0; call < calls; ++call)
-        ThrowIfFailed(engine_->Enqueue(check_.sums().front(), geometry, check_.stream()));
+        ThrowIfFailed(engine_->EnqueueAs(check_.sums().front(), geometry, check_.stream()));
     });
     meeting_.AwaitAll();
     // This lines the ranks up.
-    ThrowIfFailed(engine_->Enqueue(check_.sums().front(), geometry, check_.stream()));
+    ThrowIfFailed(engine_->EnqueueAs(check_.sums().front(), geometry, check_.stream()));
     Wait();
     const Clock::time_point start = Clock::now();
     graph->second.Launch(check_.stream());

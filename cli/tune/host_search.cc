@@ -20,10 +20,10 @@ constexpr double kWorthAChange = 1.03;
 
 std::vector<HostShape> ShapesFor(int ranks) {
   std::vector<HostShape> shapes;
-  for (const HostForm form : {HostForm::kOneShot, HostForm::kTwoShot}) {
-    // Two ranks move the same bytes in either form.
-    if (form == HostForm::kTwoShot && ranks == 2) break;
-    for (const int blocks : {16, tuner::kMostHostBlocks}) shapes.push_back({form, blocks});
+  for (const HostForm form : {HostForm::kOneShot, HostForm::kPerPeer, HostForm::kTwoShot}) {
+    // Two ranks move the same bytes in any form.
+    if (form != HostForm::kOneShot && ranks == 2) break;
+    for (const int blocks : {32, tuner::kMostHostBlocks}) shapes.push_back({form, blocks});
   }
   return shapes;
 }

@@ -16,8 +16,8 @@ inline constexpr uint64_t kMostHostBytes = uint64_t{4} << 20;
 inline constexpr int kMostHostBlocks = 64;
 inline constexpr size_t kMostHostRanges = 64;
 
-enum class HostForm : uint8_t { kOneShot, kTwoShot };
-inline constexpr std::array kHostFormNames = {"one-shot", "two-shot"};
+enum class HostForm : uint8_t { kOneShot, kTwoShot, kPerPeer };
+inline constexpr std::array kHostFormNames = {"one-shot", "two-shot", "per-peer"};
 
 struct HostShape {
   HostForm form = HostForm::kOneShot;

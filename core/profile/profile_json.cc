@@ -122,7 +122,7 @@ absl::StatusOr<HostRange> ReadHostRange(const json& object, size_t number) {
   ObjectReader reader(object, absl::StrCat("host_all_reduce ", number, ": "));
   const auto form = std::find(kHostFormNames.begin(), kHostFormNames.end(), reader.Text("form"));
   if (form == kHostFormNames.end())
-    reader.Complain("\"form\" must be " + absl::StrJoin(kHostFormNames, " or "));
+    reader.Complain("\"form\" must be one of " + absl::StrJoin(kHostFormNames, ", "));
   const HostRange range = {
       reader.Bytes("min_bytes", 0),
       reader.Bytes("max_bytes", 0),

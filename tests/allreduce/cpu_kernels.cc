@@ -2,8 +2,8 @@
 //
 //   KERNEL_FAULT=last-word   a slot counts as whole once its last word has come
 //   KERNEL_FAULT=wrong       rank 1 gets one wrong bit in every sum
-//   KERNEL_FAULT=rarely      the same, but only in place and off alignment, past the check at the
-//   start KERNEL_FAULT=silent      rank 1's kernels do nothing
+//   KERNEL_FAULT=rarely      the same, but only in place and off alignment, and not at the start
+//   KERNEL_FAULT=silent      rank 1's kernels do nothing
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -11,6 +11,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 
 #include "allreduce/kernel/reduction.h"
@@ -29,17 +30,24 @@ bool Slot<TrustingWarp>::IsWhole(const Piece& slot, unsigned flag) {
 namespace {
 
 // A warp waits only for its namesakes on other ranks, so one after another will do.
-template <typename Warp>
+template <typename Warp, unsigned kRanks>
 void RunWarps(size_t type, const KernelArguments& call, unsigned warps) {
   for (unsigned warp = 0; warp < warps; ++warp) {
-    if (type == 0) Reduction<Warp, Floats>(call).Run(warp, warps);
-    if (type == 1) Reduction<Warp, Halves>(call).Run(warp, warps);
-    if (type == 2) Reduction<Warp, Bfloats>(call).Run(warp, warps);
+    if (type == 0) Reduction<Warp, Floats, kRanks>(call).Run(warp, warps);
+    if (type == 1) Reduction<Warp, Halves, kRanks>(call).Run(warp, warps);
+    if (type == 2) Reduction<Warp, Bfloats, kRanks>(call).Run(warp, warps);
   }
 }
 
+template <typename Warp>
+void RunWarps(size_t type, const KernelArguments& call, unsigned warps) {
+  if (RanksOfKernel(call.ranks) == 2) RunWarps<Warp, 2>(type, call, warps);
+  if (RanksOfKernel(call.ranks) == 4) RunWarps<Warp, 4>(type, call, warps);
+  if (RanksOfKernel(call.ranks) == 8) RunWarps<Warp, 8>(type, call, warps);
+}
+
 void RunKernel(size_t type, const KernelArguments& call, unsigned warps, const std::string& fault) {
-  constexpr int kPastTheFirstChecks = 32;
+  constexpr int kPastTheFirstChecks = 48;
   static std::atomic<int> launches;
   if (fault == "last-word") return RunWarps<TrustingWarp>(type, call, warps);
   if (fault == "silent" && call.rank == 1) return;
@@ -58,7 +66,8 @@ using namespace nccl_gate::allreduce;
 CUresult cuModuleLoadData(CUmodule*, const void*) { return CUDA_SUCCESS; }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
-  const auto found = std::find(std::begin(kKernelNames), std::end(kKernelNames), std::string(name));
+  const std::string_view stem(name, std::strlen(name) - 1);
+  const auto found = std::find(std::begin(kKernelNames), std::end(kKernelNames), stem);
   *function = reinterpret_cast<CUfunction>(found - std::begin(kKernelNames));
   return found == std::end(kKernelNames) ? CUDA_ERROR_NOT_FOUND : CUDA_SUCCESS;
 }

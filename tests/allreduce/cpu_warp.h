@@ -55,6 +55,8 @@ struct CpuWarp {
     }
   }
 
+  static void Pause(unsigned) {}
+  static unsigned HighestBit(unsigned bits) { return std::bit_width(bits) - 1; }
   static float AsFloat(unsigned bits) { return std::bit_cast<float>(bits); }
   static unsigned AsBits(float value) { return std::bit_cast<unsigned>(value); }
 

@@ -71,11 +71,11 @@ absl::Status SumAtRandom(const std::shared_ptr<Exchange>& exchange, const Engine
       return static_cast<unsigned>(1 + shared() % most);
     };
     const Geometry geometry = {
-        {static_cast<HostForm>(shared() % 2), static_cast<int>(from_one_to(4))},
+        {static_cast<HostForm>(shared() % 3), static_cast<int>(from_one_to(4))},
         from_one_to(3),
         from_one_to(3) - 1,
-        from_one_to(3)};
-    status.Update(engine->Enqueue(sum, geometry, check.stream()));
+        from_one_to(3) - 1};
+    status.Update(engine->EnqueueAs(sum, geometry, check.stream()));
   }
   status.Update(AwaitStream(FakeDriver(), check.stream(), 150s));
   return status.ok() ? check.Verify() : status;
@@ -129,7 +129,7 @@ TEST(HostAllReduce, AfterAnAbortARankSendsNothingMore) {
   const CheckedSums::Case cases[] = {{ElementType::kFloat, 1}, {ElementType::kFloat, 2000}};
   ASSERT_TRUE(check.Fill(cases, 1).ok());
   for (const Sum& sum : check.sums())
-    ASSERT_TRUE(engine->Enqueue(sum, {{HostForm::kOneShot, 4}}, check.stream()).ok());
+    ASSERT_TRUE(engine->Enqueue(sum, {HostForm::kOneShot, 4}, check.stream()).ok());
   EXPECT_FALSE(AwaitStream(FakeDriver(), check.stream(), 100ms).ok());
   EXPECT_FALSE(engine->IsIdle());
 

@@ -111,9 +111,9 @@ class Soaker {
                        reinterpret_cast<CUdeviceptr>(step.filled.output),
                        step.filled.elements * SizeOf(type), type};
       // The blocks of all ranks must fit on the GPU together.
-      const tuner::HostShape shape = {static_cast<tuner::HostForm>(shared_() % 2),
+      const tuner::HostShape shape = {static_cast<tuner::HostForm>(shared_() % 3),
                                       shared_() % 2 ? 16 : 5};
-      ThrowIfFailed(engine_->Enqueue(sum, {shape}, stream_));
+      ThrowIfFailed(engine_->Enqueue(sum, shape, stream_));
     }
   }
 

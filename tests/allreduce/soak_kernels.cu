@@ -1,5 +1,4 @@
-#include "allreduce/kernel/gpu_warp.h"
-#include "allreduce/kernel/reduction.h"
+#include "allreduce/kernel/entries.h"
 #include "allreduce/kernel/samples.h"
 #include "tests/allreduce/soak_step.h"
 
@@ -29,17 +28,7 @@ void Write(unsigned char* buffer, unsigned type, unsigned index, unsigned bits) 
 
 using namespace nccl_gate::allreduce;
 
-extern "C" __global__ void SumFloats(const KernelArguments call) {
-  Reduction<HastyWarp, Floats>(call).Run(GpuWarp::Index(), GpuWarp::Count());
-}
-
-extern "C" __global__ void SumHalves(const KernelArguments call) {
-  Reduction<HastyWarp, Halves>(call).Run(GpuWarp::Index(), GpuWarp::Count());
-}
-
-extern "C" __global__ void SumBfloats(const KernelArguments call) {
-  Reduction<HastyWarp, Bfloats>(call).Run(GpuWarp::Index(), GpuWarp::Count());
-}
+NCCL_GATE_SUM_KERNELS(HastyWarp)
 
 extern "C" __global__ void Step(const SoakStep step) {
   const unsigned first = blockIdx.x * blockDim.x + threadIdx.x;

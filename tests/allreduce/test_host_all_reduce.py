@@ -118,7 +118,7 @@ class Library(host_cases.HostCases, OnTheFakes):
         for changes, words in (
             ({"max_bytes": 5 << 20}, '"max_bytes" must be from 1 to 4194304'),
             ({"min_bytes": 9000}, '"min_bytes" is above'),
-            ({"form": "ring"}, '"form" must be one-shot or two-shot'),
+            ({"form": "ring"}, '"form" must be one of one-shot, two-shot, per-peer'),
             ({"blocks": 65}, '"blocks" must be from 1 to 64'),
             ({"block": 1}, "unknown key"),
         ):

@@ -23,6 +23,8 @@ class Library(host_cases.HostCases, GpuCase):
             ONE_GPU,
             NCCL_GATE_LIBRARY=self.nccl,
             TEST_FAULTS="no-vmm,no-ipc",
+            # NCCL would open 64 between ranks of one GPU, and pin gigabytes for them.
+            NCCL_MAX_NCHANNELS=2,
             # Threads that share a GPU hang if their streams share one of its queues.
             CUDA_DEVICE_MAX_CONNECTIONS=32,
         )
@@ -31,9 +33,9 @@ class Library(host_cases.HostCases, GpuCase):
         self.install(ranges=[{"max_bytes": 1 << 20, "form": "one-shot", "blocks": 16}])
         self.assert_summed_by("host", self.job("any-bits"))
 
-    def test_eight_threads(self):
+    def test_eight_ranks(self):
         self.install(ranks=8)
-        self.job("rounding", ranks=8, kind="threads")
+        self.job("rounding", ranks=8)
 
 
 @pytest.mark.idle_gpu

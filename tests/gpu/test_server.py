@@ -13,7 +13,8 @@ pytestmark = pytest.mark.idle_gpu
 
 NOTHING = "no-pools,no-vmm,no-ipc"
 IN_A_ROW = 200
-LOG_CALLS = (("NCCL_DEBUG_SUBSYS", "INIT,COLL"),)
+# NCCL would open 64 channels between ranks of one GPU, and pin gigabytes for them.
+AS_ON_PCIE = (("NCCL_MAX_NCHANNELS", "2"), ("NCCL_DEBUG_SUBSYS", "INIT,COLL"))
 
 
 def allocator(value):
@@ -48,14 +49,14 @@ def outcomes(tmp_path_factory):
     if importlib.util.find_spec("vllm") is None:
         pytest.skip("vllm is not installed")
     recent = gpu_harness.nccl("2.30.7")
-    in_graphs = Setup("plugin", NOTHING, "64m", variables=LOG_CALLS, graphs=True, nccl=recent)
+    in_graphs = Setup("plugin", NOTHING, "64m", variables=AS_ON_PCIE, graphs=True, nccl=recent)
     setups = {name: setup for name, (setup, _, _) in RESTRICTED.items()}
     setups |= {f"stock-{name}": dataclasses.replace(s, gate="") for name, s in setups.items()}
     setups |= {
         "stock": Setup(),
         "healthy": Setup("plugin"),
         "busy": Setup("plugin", "no-ipc", probes_idle=False),
-        "stock-graphs": Setup(graphs=True, nccl=recent),
+        "stock-graphs": Setup(variables=AS_ON_PCIE, graphs=True, nccl=recent),
         "graphs": in_graphs,
         "host": dataclasses.replace(in_graphs, host_all_reduce=True),
     }

@@ -9,7 +9,7 @@ import jobs
 from harness import BUILD, COMMAND, GATE, FakeCase
 from prometheus_client.parser import text_string_to_metric_families
 
-COMMANDS = ["probe", "plan", "doctor", "run", "explain", "tune", "completion"]
+COMMANDS = ["probe", "plan", "doctor", "run", "explain", "tune", "library", "completion"]
 
 
 class Minimums(FakeCase):

@@ -200,7 +200,9 @@ class P2pLevel(ProfileCase):
 
         shutil.rmtree(self.directory / "cache")
         self.assert_ignored("P2P between GPUs 0 and 1 is broken", TEST_DROPS="far")
-        self.assertEqual(len(set(self.last.gate_lines)), 1, self.last)
+        # With an AMD CPU, NCCL would use this pair by itself, so the gate also repairs it.
+        is_repaired = self.report()["facts"]["machine"]["amd_cpu"]
+        self.assertEqual(len(set(self.last.gate_lines)), 2 if is_repaired else 1, self.last)
 
     def test_a_pair_that_was_not_tried_is_not_enough(self):
         self.assert_ignored("is not proven", NCCL_GATE_SKIP="p2p-broken")
