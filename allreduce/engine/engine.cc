@@ -13,12 +13,13 @@ static_assert(kMostRanks == tuner::kMostHostRanks);
 static_assert(static_cast<Form>(tuner::HostForm::kTwoShot) == Form::kTwoShot &&
               static_cast<Form>(tuner::HostForm::kPerPeer) == Form::kPerPeer);
 
+// The best on an H100, as bench/allreduce/shapes.py measures it.
 Geometry UsualGeometry(tuner::HostShape shape, size_t bytes) {
   return {.shape = shape,
           .warps_in_block = 4,
           .ahead = shape.form == tuner::HostForm::kTwoShot ? 4U : 1U,
           .wide_polls = bytes <= 32 * kKiB ? 8U : 1U,
-          .pause = 0};
+          .pause = bytes <= 8 * kKiB ? 700U : 1300U};
 }
 
 Engine::Engine(const Driver& driver, std::shared_ptr<Exchange> exchange,

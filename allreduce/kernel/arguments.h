@@ -43,7 +43,7 @@ struct KernelArguments {
   Form form;
   unsigned ahead;       // The pieces that a warp sends beyond the one that it waits for.
   unsigned wide_polls;  // The reads of whole slots, after which a warp watches one word.
-  unsigned pause;
+  unsigned pause;  // Cycles before the first read, which a peer in step would otherwise just miss.
 };
 
 // A kernel's name is one of these, in the order of ElementType, and then its RanksOfKernel.

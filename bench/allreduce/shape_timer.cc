@@ -1,6 +1,6 @@
 // usage: shape_timer RANKS
 // The host all-reduce's engine alone, with ranks as threads on GPU 0. For each line
-// "BYTES CALLS FORM BLOCKS WARPS AHEAD WIDE_POLLS" it prints the microseconds of one bf16
+// "BYTES CALLS FORM BLOCKS WARPS AHEAD WIDE_POLLS PAUSE" it prints the microseconds of one bf16
 // all-reduce, replayed in a graph. After BLOCKS, -1 stands for the shipped value. It checks
 // the result of each graph that it captures.
 

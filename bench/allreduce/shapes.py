@@ -11,24 +11,26 @@ from typing import NamedTuple
 
 SIZES = [1 << power for power in range(10, 23, 2)]
 ROUNDS = 5
+SHIPPED = -1
+ONE_SHOT, TWO_SHOT, PER_PEER = range(3)
 
 
 class Geometry(NamedTuple):
-    """The defaults are the shipped ones, with the first shape that `tune` tries."""
-
-    two_shot: int = 0
-    blocks: int = 16
-    warps: int = 4
-    ahead: int = 1
-    wide_polls: int = 8
+    form: int = ONE_SHOT
+    blocks: int = 32
+    warps: int = SHIPPED
+    ahead: int = SHIPPED
+    wide_polls: int = SHIPPED
+    pause: int = SHIPPED
 
 
 VARIATIONS = {
-    "two_shot": [1],
-    "blocks": [4, 64],
+    "form": [TWO_SHOT, PER_PEER],
+    "blocks": [8, 64],
     "warps": [1, 8],
     "ahead": [0, 4],
-    "wide_polls": [1, 64],
+    "wide_polls": [0, 64],
+    "pause": [0, 2400],
 }
 
 

@@ -122,7 +122,7 @@ class Bench:
         timers = [(arm.name, self.start(arm)) for _ in range(copies) for arm in arms]
         for _, timer in timers:
             read_number(timer)
-        for arm in arms:
+        for arm in {arm.name: arm for arm in arms}.values():
             self.check_transport(arm)
         samples: dict[str, dict[int, list[float]]] = {
             arm.name: {size: [] for size in sizes} for arm in arms

@@ -64,13 +64,14 @@ def main() -> None:
         arms = [stock, replace(stock, name="control"), tuned]
         if "--host-all-reduce" in arguments.options:
             arms.append(host)
+        arms *= 3
         if arguments.ranks == 2:
-            arms += [
+            arms += 2 * [
                 replace(stock, name=f"{name}={value}", settings={name: value})
                 for name, value in HAND_SET
             ]
         figures = {"tune": tune(bench, host, arguments.options)}
-        figures["times"] = bench.compare(arms, SIZES, copies=1, rounds=7)
+        figures["times"] = bench.compare(arms, SIZES, copies=1, rounds=5)
     print(json.dumps(figures))
 
 

@@ -43,6 +43,7 @@ class HostSearcher {
                const StartWithSetup& start, const ProgressCallback& progress)
       : profile_(profile), options_(options), start_(start), progress_(progress) {
     options_.collectives = {Collective::kAllReduce};
+    options_.has_half_steps = false;
     options_.max_bytes = std::min(options.max_bytes, tuner::kMostHostBytes);
     for (Point& point : MakePoints(options_)) result_.points.push_back({std::move(point)});
   }

@@ -14,6 +14,7 @@ namespace {
 constexpr size_t kMostSumsInSeries = 256;
 // A series ends with the sum that takes it past this.
 constexpr size_t kSeriesBytes = 4 * kMiB;
+constexpr uint64_t kShortSumBytes = 16 * kKiB;
 constexpr size_t kTrafficBytes = 8 * kMiB;
 // They outlast the sums on any link, since the sums move fewer bytes.
 constexpr int kTrafficCopies = 12;
@@ -37,9 +38,12 @@ std::vector<allreduce::CheckedSums::Case> LongCheck::ChooseCases(uint32_t series
   std::mt19937 shared(series);
   // Ranks need not agree on alignment, nor on working in place.
   std::mt19937 own(series * 8 + rank_.index);
+  // A fault of order shows between calls, and large sums would leave time for few of those.
+  const bool is_short = series % 8 >= 2;
   std::vector<allreduce::CheckedSums::Case> cases;
   for (size_t tries = 0, total = 0; tries < kMostSumsInSeries && total <= kSeriesBytes; ++tries) {
-    const tuner::HostRange& range = ranges_[shared() % ranges_.size()];
+    tuner::HostRange range = ranges_[is_short ? 0 : shared() % ranges_.size()];
+    if (is_short) range.max_bytes = std::clamp(kShortSumBytes, range.min_bytes, range.max_bytes);
     const ElementType type = kElementTypes[shared() % kElementTypes.size()];
     std::uniform_real_distribution<double> logarithm(std::log(range.min_bytes + 1),
                                                      std::log(range.max_bytes + 2));

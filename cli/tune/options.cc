@@ -120,7 +120,7 @@ std::string WhyNotSearch(const std::string& setting, const Facts& facts, const U
 absl::StatusOr<SweepOptions> ParseSweep(const Arguments& arguments) {
   const absl::StatusOr<std::vector<Usage>> usages = ParseUsages(arguments);
   if (!usages.ok()) return usages.status();
-  SweepOptions options = {.runs = arguments.runs, .usages = *usages};
+  SweepOptions options = {.runs = arguments.runs, .usages = *usages, .has_half_steps = true};
   const bool has_model = arguments.hidden_size != 0;
   absl::Status status = ParseSize("--min-size", arguments.min_size, options.min_bytes);
   status.Update(ParseSize("--max-size", arguments.max_size, options.max_bytes));

@@ -15,7 +15,7 @@ namespace {
 constexpr double kLeastMeanGain = 1.015;
 constexpr double kLeastGainAtOneSize = 1.04;
 constexpr int kSearchRounds = 5;
-constexpr size_t kMostSampledSizes = 6;
+constexpr size_t kMostSampledSizes = 12;
 
 // Those of the first collective. Below 16 KiB a call takes one channel and one step of its buffer.
 std::vector<Point> SamplePoints(const SweepOptions& options) {
@@ -94,7 +94,7 @@ class SettingsSearch {
       }
       Attempt attempt = {absl::StrCat(knob.name, "=", knob.values[i])};
       progress(static_cast<double>(i) / static_cast<double>(knob.values.size()), attempt.setting);
-      const absl::Status status = Try(candidate, attempt);
+      const absl::Status status = Try(candidate, is_channels, attempt);
       if (!status.ok()) attempt.outcome = absl::StrCat("failed: ", status.message());
       result_.attempts.push_back(attempt);
       if (attempt.is_kept) leader_ = std::move(candidate);
@@ -105,14 +105,14 @@ class SettingsSearch {
     return absl::OkStatus();
   }
 
-  absl::Status Try(Contestant& candidate, Attempt& attempt) {
+  absl::Status Try(Contestant& candidate, bool adds_channels, Attempt& attempt) {
     for (const bool is_repeat : {false, true}) {
       if (absl::Status started = Start(candidate); !started.ok()) return started;
       if (candidate.process->circumstances().plan != result_.circumstances.plan)
         return absl::FailedPreconditionError("the gate had to repair it");
       if (absl::Status found = is_repeat ? absl::OkStatus() : FindBest(candidate); !found.ok())
         return found;
-      const absl::StatusOr<Score> score = ScoreAgainstLeader(candidate);
+      const absl::StatusOr<Score> score = ScoreAgainstLeader(candidate, adds_channels);
       if (!score.ok()) return score.status();
       attempt.outcome = score->Describe();
       if (score->Wins()) continue;
@@ -143,13 +143,19 @@ class SettingsSearch {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Score> ScoreAgainstLeader(const Contestant& candidate) const {
+  absl::StatusOr<Score> ScoreAgainstLeader(const Contestant& candidate, bool adds_channels) const {
     std::vector<double> speedups;
     double log_sum = 0;
     for (size_t i = 0; i < points_.size(); ++i) {
+      // A process with more channels can make the leader's choice too, which takes the noise
+      // between processes out of the comparison.
+      Strategy leaders = leader_.best[i].strategy;
+      if (adds_channels && leaders.kind == Strategy::kFixed && leaders.choice.channels == 0 &&
+          TakesChannelCount(leaders.choice.algorithm))
+        leaders.choice.channels = static_cast<uint8_t>(leader_.process->layout().channels);
       const absl::StatusOr<Comparison> comparison =
-          CompareCarefully(*candidate.process, candidate.best[i], *leader_.process,
-                           leader_.best[i].strategy, kSearchRounds);
+          CompareCarefully(*candidate.process, candidate.best[i],
+                           *(adds_channels ? candidate : leader_).process, leaders, kSearchRounds);
       if (!comparison.ok()) return comparison.status();
       speedups.push_back(comparison->speedup);
       log_sum += std::log(comparison->speedup);

@@ -42,6 +42,20 @@ absl::Status Confirm(Measurer& measurer, Point& point, std::span<const Usage> ot
   return absl::OkStatus();
 }
 
+std::vector<uint64_t> SizesOf(Collective collective, const SweepOptions& options) {
+  const bool is_fine = options.has_half_steps && collective == options.collectives.front();
+  std::vector<uint64_t> sizes;
+  for (uint64_t bytes = options.min_bytes; bytes < options.max_bytes; bytes *= 2) {
+    sizes.push_back(bytes);
+    // The least size may be one token of a model, and no step has one and a half.
+    if (is_fine && bytes > options.min_bytes && bytes * 3 / 2 < options.max_bytes)
+      sizes.push_back(bytes * 3 / 2);
+  }
+  // A server's largest batch is among its commonest.
+  sizes.push_back(options.max_bytes);
+  return sizes;
+}
+
 // Passes batches on to the current process, and remembers the last, which takes the blame.
 class Sweeper : public Measurer {
  public:
@@ -156,18 +170,15 @@ class Sweeper : public Measurer {
 std::vector<Point> MakePoints(const SweepOptions& options) {
   std::vector<Point> points;
   for (const Collective collective : options.collectives) {
-    for (uint64_t bytes = options.min_bytes; bytes <= options.max_bytes; bytes *= 2) {
+    const std::vector<uint64_t> sizes = SizesOf(collective, options);
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      const uint64_t before = sizes[i == 0 ? i : i - 1];
+      const uint64_t after = sizes[std::min(i + 1, sizes.size() - 1)];
       points.push_back({.collective = collective,
-                        .bytes = bytes,
-                        .low_edge = std::max(bytes / 2 * 3 / 2, options.min_bytes),
-                        .high_edge = std::min(bytes * 3 / 2, options.max_bytes),
+                        .bytes = sizes[i],
+                        .low_edge = (before + sizes[i] + 1) / 2,
+                        .high_edge = (sizes[i] + after + 1) / 2,
                         .usage = options.usages.front()});
-    }
-    // A server's largest batch is among its commonest.
-    if (Point last = points.back(); last.bytes < options.max_bytes) {
-      last.low_edge = points.back().high_edge = (last.bytes + options.max_bytes + 1) / 2;
-      last.bytes = last.high_edge = options.max_bytes;
-      points.push_back(last);
     }
   }
   return points;

@@ -14,6 +14,9 @@ struct SweepOptions {
   int runs = 3;  // Fresh processes in which a rule has to win again.
   // The first decides. A rule must be right in the others, and no slower.
   std::vector<Usage> usages = {Usage()};
+  // Also measure the first collective halfway between those sizes. NCCL's time rises in steps, so
+  // the best choice for a power of two is often not the best for its neighbours.
+  bool has_half_steps = false;
 };
 
 struct SweepResult {

@@ -90,7 +90,7 @@ class HostCases:
         self.install()
         run = self.job("sum", "past-the-gate")
         self.assert_summed_by("nccl", run)
-        self.assert_one_line(run, "not every rank")
+        self.assertEqual(sum("not every rank" in line for line in run.gate_lines), 1, run)
 
     def test_with_one_rank_that_has_turned_it_off_all_use_nccl(self):
         self.install()
@@ -98,9 +98,10 @@ class HostCases:
         self.assert_summed_by("nccl", run)
         self.assert_one_line(run, LEFT)
 
-    def test_where_one_rank_cannot_map_the_memory_all_use_nccl(self):
+    def test_where_one_rank_cannot_start_it_all_use_nccl(self):
         self.install()
-        run = self.job("sum", self.register_fault)
+        fault, call = self.start_fault
+        run = self.job("sum", fault)
         self.assert_summed_by("nccl", run)
-        self.assertIn("it could not start: cuMemHostRegister", run.errors)
+        self.assertIn(f"it could not start: {call}", run.errors)
         self.assertIn("it could not start on another rank", run.errors)

@@ -32,7 +32,7 @@ class OnTheFakes(harness.Case):
 
 class Library(host_cases.HostCases, OnTheFakes):
     has_the_gpu_to_itself = True
-    register_fault = "REGISTER_FAULT=1"
+    start_fault = "REGISTER_FAULT=1", "cuMemHostRegister"
 
     def sizes_that_nccl_summed(self):
         return set(map(int, re.findall(r"NCCL summed (\d+)", self.calls.read_text())))

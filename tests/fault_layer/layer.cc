@@ -35,6 +35,7 @@ extern "C" {
   X(cuMemPoolCreate, (CUmemoryPool * pool, const CUmemPoolProps* properties), (pool, properties)) \
   X(cuMemPoolSetAttribute, (CUmemoryPool pool, CUmemPool_attribute name, void* value),            \
     (pool, name, value))                                                                          \
+  X(cuModuleLoadData, (CUmodule * module, const void* image), (module, image))                    \
   X(cuMemPoolDestroy, (CUmemoryPool pool), (pool))                                                \
   X(cuMemAllocFromPoolAsync,                                                                      \
     (CUdeviceptr * memory, size_t bytes, CUmemoryPool pool, CUstream stream),                     \

@@ -13,7 +13,7 @@ TEN_MILLION = ["2:2400000"] * 3 + ["3:1500000", "4:1000000", "8:300000"]
 
 class Library(host_cases.HostCases, GpuCase):
     has_the_gpu_to_itself = False
-    register_fault = "TEST_FAULTS=no-vmm,no-ipc,cuMemHostRegister=801"
+    start_fault = "TEST_FAULTS=no-vmm,no-ipc,cuModuleLoadData=801", "cuModuleLoadData"
 
     def setUp(self):
         super().setUp()

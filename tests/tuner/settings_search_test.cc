@@ -86,6 +86,29 @@ TEST_F(SettingsSearchTest, KeepsTheFewestChannelsThatFillTheLinkAndStatesTheirMe
   for (const Point& point : tuning.sweep.points) EXPECT_EQ(point.Speedup(), 4);
 }
 
+TEST_F(SettingsSearchTest, AProcessThatHappensToBeSlowDoesNotHideWhatItsChannelsGain) {
+  const Tuning tuning = Tune([](const Call& call) {
+    const bool gains = call.channels_used >= 8 && call.batch.bytes == 512 * kKiB;
+    const double luck = call.channels_made == 8 ? 1.025 : 1;
+    return Measurement{luck * (gains ? 0.94 : 1) * 800 / std::min(call.channels_used, 4)};
+  });
+  EXPECT_THAT(tuning.profile.settings, ElementsAre(Pair(kLeastChannels, "8")));
+}
+
+TEST(SweepSizes, TheFirstCollectiveGetsHalfStepsWhoseRangesTouch) {
+  std::vector<std::array<uint64_t, 3>> points;
+  for (const Point& point :
+       MakePoints({.collectives = {Collective::kAllReduce, Collective::kReduce},
+       .min_bytes = 8,
+       .max_bytes = 40,
+       .has_half_steps = true}))
+    points.push_back({point.low_edge, point.bytes, point.high_edge});
+  const decltype(points) expected = {{8, 8, 12},   {12, 16, 20}, {20, 24, 28},
+                                     {28, 32, 36}, {36, 40, 40}, {8, 8, 12},
+                                     {12, 16, 24}, {24, 32, 36}, {36, 40, 40}};
+  EXPECT_EQ(points, expected);
+}
+
 TEST_F(SettingsSearchTest, SetsNothingWithoutAGain) {
   const Tuning tuning = Tune([](const Call&) { return Measurement{100}; });
   EXPECT_THAT(tuning.profile.settings, IsEmpty());
