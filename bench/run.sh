@@ -22,10 +22,10 @@ gpu() {
 measure() {
   case $1 in
     init | pools | shm | switches) python3 "$bench/core/measure.py" "$build" "$NCCL" "$1" ;;
-    tuner) python3 "$bench/tuner/profile_gain.py" "$build" "$NCCL" 2 --host-all-reduce ;;
+    tuner) python3 "$bench/tuner/profile_gain.py" "$build" "$NCCL" 2 --host-all-reduce --check-time 5 ;;
     tuner4)
       python3 "$bench/tuner/profile_gain.py" "$build" "$NCCL" 4 --host-all-reduce \
-        --collectives allreduce
+        --check-time 5 --collectives allreduce
       ;;
     shapes) python3 "$bench/allreduce/shapes.py" "$build" ;;
     server) NCCL_GATE_TEST_BUILD=$build python3 "$bench/server/serving.py" "$NCCL" ;;

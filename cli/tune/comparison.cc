@@ -69,4 +69,32 @@ absl::StatusOr<Comparison> CompareCarefully(Measurer& measurer, const Batch& tun
   return CompareWith(measurer, tuned, baseline, strategy, kCarefulRounds);
 }
 
+absl::StatusOr<std::vector<Comparison>> CompareWithStock(Measurer& tuned, Measurer& stock,
+                                                         std::span<const Batch> batches, int rounds,
+                                                         const Setup& setup,
+                                                         const StartWithSetup& start) {
+  constexpr int kRetrials = 2;
+  std::vector<Comparison> comparisons(batches.size(), {.speedup = 0, .control = 1});
+  const auto measure_losses = [&](Measurer& ours, Measurer& theirs) {
+    for (size_t i = 0; i < batches.size(); ++i) {
+      if (!comparisons[i].IsALoss()) continue;
+      const absl::StatusOr<Comparison> again =
+          CompareCarefully(ours, batches[i], theirs, {}, rounds);
+      if (!again.ok()) return again.status();
+      comparisons[i] = *again;
+    }
+    return absl::OkStatus();
+  };
+  absl::Status status = measure_losses(tuned, stock);
+  for (int retrial = 0; retrial < kRetrials && status.ok(); ++retrial) {
+    if (std::ranges::none_of(comparisons, &Comparison::IsALoss)) break;
+    const absl::StatusOr<std::unique_ptr<Measurer>> ours = start(setup);
+    if (!ours.ok()) return ours.status();
+    const absl::StatusOr<std::unique_ptr<Measurer>> theirs = start({});
+    status = theirs.ok() ? measure_losses(**ours, **theirs) : theirs.status();
+  }
+  if (!status.ok()) return status;
+  return comparisons;
+}
+
 }  // namespace nccl_gate::tune

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "cli/tune/measurer.h"
@@ -38,5 +39,13 @@ absl::StatusOr<Comparison> CompareWith(Measurer& measurer, const Batch& tuned, M
 // Likewise, but what looks like a loss is measured again, longer.
 absl::StatusOr<Comparison> CompareCarefully(Measurer& measurer, const Batch& tuned,
                                             Measurer& baseline, Strategy strategy, int rounds);
+
+// Compares each batch in `tuned`, which was started with `setup`, with NCCL alone in `stock`. Where
+// its buffers land shifts a process's speed by more than is tolerated. So a loss is measured again
+// in fresh processes, and stands only if it is there each time.
+absl::StatusOr<std::vector<Comparison>> CompareWithStock(Measurer& tuned, Measurer& stock,
+                                                         std::span<const Batch> batches, int rounds,
+                                                         const Setup& setup,
+                                                         const StartWithSetup& start);
 
 }  // namespace nccl_gate::tune

@@ -26,24 +26,27 @@ uint64_t AddedMemory(const SearchResult& search, uint64_t users_buffer) {
 }
 
 absl::Status Prove(Tuning& tuning, const StartWithSetup& start, const ProgressCallback& progress) {
+  progress(0, "the profile against NCCL alone");
+  const Setup setup = {.profile = tuning.profile};
   const absl::StatusOr<std::unique_ptr<Measurer>> stock = start({});
   if (!stock.ok()) return stock.status();
-  const absl::StatusOr<std::unique_ptr<Measurer>> tuned = start({.profile = tuning.profile});
+  const absl::StatusOr<std::unique_ptr<Measurer>> tuned = start(setup);
   if (!tuned.ok()) return tuned.status();
   std::vector<Point>& points = tuning.sweep.points;
+  std::vector<Batch> batches;
+  for (const Point& point : points) {
+    batches.push_back(BatchFor(point, point.bytes));
+    batches.back().strategy = {Strategy::kProfile};
+  }
+  const absl::StatusOr<std::vector<Comparison>> proofs =
+      CompareWithStock(**tuned, **stock, batches, kProofRounds, setup, start);
+  if (!proofs.ok()) return proofs.status();
   for (size_t i = 0; i < points.size(); ++i) {
-    progress(static_cast<double>(i) / static_cast<double>(points.size()),
-             "the profile against NCCL alone: " + Label(points[i]));
-    Batch batch = BatchFor(points[i], points[i].bytes);
-    batch.strategy = {Strategy::kProfile};
-    const absl::StatusOr<Comparison> proof =
-        CompareCarefully(**tuned, batch, **stock, {}, kProofRounds);
-    if (!proof.ok()) return proof.status();
-    if (proof->IsALoss()) {
+    const Comparison& proof = points[i].proof.emplace((*proofs)[i]);
+    if (proof.IsALoss()) {
       return absl::FailedPreconditionError(absl::StrFormat(
-          "%s ran at %.2f of the speed of NCCL alone", Label(points[i]), proof->speedup));
+          "%s ran at %.2f of the speed of NCCL alone", Label(points[i]), proof.speedup));
     }
-    points[i].proof = *proof;
   }
   return absl::OkStatus();
 }

@@ -119,7 +119,7 @@ class SettingsSearch {
       if (is_repeat) attempt.outcome += "; a gain did not repeat";
       return absl::OkStatus();
     }
-    const absl::StatusOr<std::string> harm = FindHarm(*candidate.process);
+    const absl::StatusOr<std::string> harm = FindHarm(candidate);
     if (!harm.ok()) return harm.status();
     attempt.outcome += *harm;
     attempt.is_kept = harm->empty();
@@ -165,7 +165,8 @@ class SettingsSearch {
   }
 
   // Settings bear on every call of a communicator, also on those that the sweep leaves out.
-  absl::StatusOr<std::string> FindHarm(Measurer& candidate) const {
+  absl::StatusOr<std::string> FindHarm(const Contestant& candidate) const {
+    std::vector<Batch> batches;
     for (const Collective collective : {Collective::kAllReduce, Collective::kAllGather,
                                         Collective::kReduceScatter, Collective::kBroadcast}) {
       for (uint64_t bytes = kKiB; bytes <= kLargestGuardedSize; bytes *= 16) {
@@ -173,14 +174,16 @@ class SettingsSearch {
         const absl::StatusOr<double> once = Time(*stock_, batch);
         if (!once.ok()) return once.status();
         batch.calls = CallsPerBatch(*once);
-        const absl::StatusOr<Comparison> comparison =
-            CompareCarefully(candidate, batch, *stock_, {}, /*rounds=*/3);
-        if (!comparison.ok()) return comparison.status();
-        if (comparison->IsALoss()) {
-          return absl::StrFormat("; but %.2f for %s %s without a rule", comparison->speedup,
-                                 Name(collective), FormatBytes(bytes));
-        }
+        batches.push_back(batch);
       }
+    }
+    const absl::StatusOr<std::vector<Comparison>> comparisons = CompareWithStock(
+        *candidate.process, *stock_, batches, /*rounds=*/3, candidate.setup, start_);
+    if (!comparisons.ok()) return comparisons.status();
+    for (size_t i = 0; i < batches.size(); ++i) {
+      if (!(*comparisons)[i].IsALoss()) continue;
+      return absl::StrFormat("; but %.2f for %s %s without a rule", (*comparisons)[i].speedup,
+                             Name(batches[i].collective), FormatBytes(batches[i].bytes));
     }
     return "";
   }

@@ -59,9 +59,9 @@ class HostCases:
         self.install()
         self.assert_summed_by("host", self.job("mixed"))
 
-    def test_among_other_work_of_threads(self):
+    def test_among_other_work_of_three_ranks(self):
         self.install(ranks=3)
-        self.assert_summed_by("host", self.job("mixed", ranks=3, kind="threads"))
+        self.assert_summed_by("host", self.job("mixed", ranks=3, kind=self.mixed_ranks))
 
     def test_one_thread_drives_all_ranks(self):
         self.install()

@@ -32,6 +32,7 @@ class OnTheFakes(harness.Case):
 
 class Library(host_cases.HostCases, OnTheFakes):
     has_the_gpu_to_itself = True
+    mixed_ranks = "threads"
     start_fault = "REGISTER_FAULT=1", "cuMemHostRegister"
 
     def sizes_that_nccl_summed(self):

@@ -13,6 +13,8 @@ TEN_MILLION = ["2:2400000"] * 3 + ["3:1500000", "4:1000000", "8:300000"]
 
 class Library(host_cases.HostCases, GpuCase):
     has_the_gpu_to_itself = False
+    # As threads of one GPU they can hang in this work, with NCCL alone too.
+    mixed_ranks = "processes"
     start_fault = "TEST_FAULTS=no-vmm,no-ipc,cuModuleLoadData=801", "cuModuleLoadData"
 
     def setUp(self):

@@ -24,6 +24,7 @@ class SettingsSearchTest : public testing::Test {
     const Batch& batch;
     int channels_made;
     int channels_used;
+    int process;
   };
   using Model = std::function<absl::StatusOr<Measurement>(const Call&)>;
 
@@ -48,7 +49,7 @@ class SettingsSearchTest : public testing::Test {
       const int asked = batch.strategy.choice.channels;
       int used = batch.strategy.kind == Strategy::kUntuned ? kOwnChannels : made;
       if (batch.strategy.kind == Strategy::kFixed && asked > 0) used = std::min(asked, made);
-      absl::StatusOr<Measurement> result = model_({setup_, batch, made, used});
+      absl::StatusOr<Measurement> result = model_({setup_, batch, made, used, number_});
       if (!result.ok()) return result;
       result->correct = result->correct || !batch.check;
       result->offered = result->taken = PairBit(kOnlyPair);
@@ -56,6 +57,8 @@ class SettingsSearchTest : public testing::Test {
     }
 
    private:
+    static inline int started = 0;
+    const int number_ = started++;
     tune::Setup setup_;
     const Model& model_;
   };
@@ -93,6 +96,21 @@ TEST_F(SettingsSearchTest, AProcessThatHappensToBeSlowDoesNotHideWhatItsChannels
     return Measurement{luck * (gains ? 0.94 : 1) * 800 / std::min(call.channels_used, 4)};
   });
   EXPECT_THAT(tuning.profile.settings, ElementsAre(Pair(kLeastChannels, "8")));
+}
+
+TEST_F(SettingsSearchTest, ALossThatFreshProcessesDoNotRepeatCostsNoSetting) {
+  for (const bool in_the_proof : {false, true}) {
+    int unlucky = -1;
+    const Tuning tuning = Tune([&](const Call& call) {
+      const bool is_suspect = in_the_proof ? call.setup.profile.has_value()
+                                           : call.batch.bytes == kKiB && call.channels_made == 4;
+      if (is_suspect && unlucky < 0) unlucky = call.process;
+      return is_suspect && call.process == unlucky ? Measurement{500} : UpToEight(call);
+    });
+    EXPECT_GE(unlucky, 0);
+    EXPECT_TRUE(tuning.attempts.front().is_kept);
+    EXPECT_THAT(tuning.profile.settings, ElementsAre(Pair(kLeastChannels, "8")));
+  }
 }
 
 TEST(SweepSizes, TheFirstCollectiveGetsHalfStepsWhoseRangesTouch) {
