@@ -1,12 +1,12 @@
 """The plot and the tables of each part's figures."""
 
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Any
 
+import tuning_sections
 from drawing import Curve, Plots, microseconds, size_name, table
 
 CAPTURE = 0
-SERVED_SIZES = range(64 << 10, (4 << 20) + 1)
 JOB_ARMS = ("stock", "control", "first", "second")
 ARMS = {
     "pools": {
@@ -74,38 +74,6 @@ def comparison(part: str, figures: Any, plots: Plots) -> list[str]:
     for curve in speeds.values():
         curve.pop(CAPTURE, None)
     return [plots.ratios(part, "Relative speed", speeds), table(header, rows)]
-
-
-def tuner(part: str, figures: Any, plots: Plots) -> list[str]:
-    times = {
-        arm: {int(size): time[1] for size, time in by_size.items()}
-        for arm, by_size in figures["times"].items()
-    }
-    stock = times.pop("stock")
-    speeds = {arm: {size: stock[size] / own[size] for size in stock} for arm, own in times.items()}
-    curves = {"Tuned": speeds.pop("tuned"), "Control": speeds.pop("control")}
-    curves["Best variable"] = {size: max(own[size] for own in speeds.values()) for size in stock}
-    summary = [
-        [name, f"{geometric_mean(s for size, s in curve.items() if size in SERVED_SIZES):.2f}"]
-        + [f"{min(curve.values()):.2f}", f"{max(curve.values()):.2f}"]
-        for name, curve in curves.items()
-    ]
-    rows = [
-        [size_name(size), microseconds(time), *(f"{curve[size]:.3f}" for curve in curves.values())]
-        for size, time in stock.items()
-    ]
-    tune = figures["tune"]
-    settings = " ".join("=".join(pair) for pair in tune["profile"].get("settings", {}).items())
-    return [
-        f"`{' '.join(['tune', *tune['options']])}` took {tune['seconds']} s. It wrote "
-        f"{len(tune['profile']['rules'])} rules, on "
-        + (f"`{settings}`." if settings else "no setting."),
-        plots.ratios(part, "Speed-up over stock NCCL", curves),
-        table(["Speed-up", "Geometric mean, 64 KiB to 4 MiB", "Least", "Most"], summary),
-        "<details><summary>Every size</summary>",
-        table(["Size", "Stock, µs", *curves], rows),
-        "</details>",
-    ]
 
 
 def server(part: str, figures: Any, plots: Plots) -> list[str]:
@@ -203,13 +171,18 @@ def explain(part: str, figures: Any, plots: Plots) -> list[str]:
     ]
 
 
-BY_PART = {
-    "init": init,
-    **dict.fromkeys(ARMS, comparison),
-    "tuner": tuner,
-    "server": server,
-    "job": job,
-    "net": net,
-    "decision": decision,
-    "explain": explain,
+# Each place in the template, with the part whose figures fill it.
+BY_PLACE = {
+    "init": ("init", init),
+    **{part: (part, comparison) for part in ARMS},
+    "tuner": ("tuner", tuning_sections.tuner),
+    "tuner4": ("tuner4", tuning_sections.tuner),
+    "host": ("tuner", tuning_sections.host),
+    "host4": ("tuner4", tuning_sections.host),
+    "shapes": ("shapes", tuning_sections.shapes),
+    "server": ("server", server),
+    "job": ("job", job),
+    "net": ("net", net),
+    "decision": ("decision", decision),
+    "explain": ("explain", explain),
 }

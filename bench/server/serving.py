@@ -53,7 +53,7 @@ def cost_of_plugin(log: str) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nccl", type=Path)
-    parser.add_argument("--requests", type=int, default=60)
+    parser.add_argument("--requests", type=int, default=200)
     options = parser.parse_args()
     os.environ["PYTHONPATH"] = servers.joined(HERE, os.environ.get("PYTHONPATH"))
 

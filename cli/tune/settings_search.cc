@@ -112,7 +112,12 @@ class SettingsSearch {
         return absl::FailedPreconditionError("the gate had to repair it");
       if (absl::Status found = is_repeat ? absl::OkStatus() : FindBest(candidate); !found.ok())
         return found;
-      const absl::StatusOr<Score> score = ScoreAgainstLeader(candidate, adds_channels);
+      // A leader in a slow process would otherwise lose both times.
+      Contestant rival = leader_;
+      if (is_repeat && !adds_channels) {
+        if (absl::Status started = Start(rival); !started.ok()) return started;
+      }
+      const absl::StatusOr<Score> score = ScoreAgainst(rival, candidate, adds_channels);
       if (!score.ok()) return score.status();
       attempt.outcome = score->Describe();
       if (score->Wins()) continue;
@@ -143,19 +148,20 @@ class SettingsSearch {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Score> ScoreAgainstLeader(const Contestant& candidate, bool adds_channels) const {
+  absl::StatusOr<Score> ScoreAgainst(const Contestant& leader, const Contestant& candidate,
+                                     bool adds_channels) const {
     std::vector<double> speedups;
     double log_sum = 0;
     for (size_t i = 0; i < points_.size(); ++i) {
       // A process with more channels can make the leader's choice too, which takes the noise
       // between processes out of the comparison.
-      Strategy leaders = leader_.best[i].strategy;
+      Strategy leaders = leader.best[i].strategy;
       if (adds_channels && leaders.kind == Strategy::kFixed && leaders.choice.channels == 0 &&
           TakesChannelCount(leaders.choice.algorithm))
-        leaders.choice.channels = static_cast<uint8_t>(leader_.process->layout().channels);
+        leaders.choice.channels = static_cast<uint8_t>(leader.process->layout().channels);
       const absl::StatusOr<Comparison> comparison =
           CompareCarefully(*candidate.process, candidate.best[i],
-                           *(adds_channels ? candidate : leader_).process, leaders, kSearchRounds);
+                           *(adds_channels ? candidate : leader).process, leaders, kSearchRounds);
       if (!comparison.ok()) return comparison.status();
       speedups.push_back(comparison->speedup);
       log_sum += std::log(comparison->speedup);

@@ -113,6 +113,18 @@ TEST_F(SettingsSearchTest, ALossThatFreshProcessesDoNotRepeatCostsNoSetting) {
   }
 }
 
+TEST_F(SettingsSearchTest, ASlowFirstProcessMakesNoSettingLookGood) {
+  int first = -1;
+  const Tuning tuning = Tune(
+      [&](const Call& call) {
+        if (first < 0) first = call.process;
+        return Measurement{call.process == first ? 105.0 : 100.0};
+      },
+      {tuner::kBufferSize, {"1048576"}});
+  EXPECT_THAT(tuning.profile.settings, IsEmpty());
+  EXPECT_THAT(tuning.attempts, ElementsAre(Outcome("a gain did not repeat")));
+}
+
 TEST(SweepSizes, TheFirstCollectiveGetsHalfStepsWhoseRangesTouch) {
   std::vector<std::array<uint64_t, 3>> points;
   for (const Point& point :

@@ -1,0 +1,87 @@
+"""The plots and tables of what a profile gains, without the host all-reduce and with it."""
+
+from statistics import geometric_mean
+from typing import Any
+
+from drawing import Curve, Plots, microseconds, size_name, table
+
+SERVED_SIZES = range(64 << 10, (4 << 20) + 1)
+DECODING_SIZES = range(1 << 10, (256 << 10) + 1)
+
+
+def medians(figures: Any, arm: str) -> Curve:
+    return {int(size): time[1] for size, time in figures["times"][arm].items()}
+
+
+def speedup(figures: Any, arm: str) -> Curve:
+    stock = medians(figures, "stock")
+    return {size: stock[size] / time for size, time in medians(figures, arm).items()}
+
+
+def describe(
+    name: str, figures: Any, curves: dict[str, Curve], sizes: range, plots: Plots
+) -> list[str]:
+    summary = [
+        [label, f"{geometric_mean(s for size, s in curve.items() if size in sizes):.2f}"]
+        + [f"{min(curve.values()):.2f}", f"{max(curve.values()):.2f}"]
+        for label, curve in curves.items()
+    ]
+    rows = [
+        [size_name(size), microseconds(time), *(f"{curve[size]:.3f}" for curve in curves.values())]
+        for size, time in medians(figures, "stock").items()
+    ]
+    mean = f"Geometric mean, {size_name(sizes[0])} to {size_name(sizes[-1])}"
+    return [
+        plots.ratios(name, "Speed-up over stock NCCL", curves),
+        table(["Speed-up", mean, "Least, at any size", "Most"], summary),
+        "<details><summary>Every size</summary>",
+        table(["Size", "Stock, µs", *curves], rows),
+        "</details>",
+    ]
+
+
+def tuner(name: str, figures: Any, plots: Plots) -> list[str]:
+    curves = {"Tuned": speedup(figures, "tuned"), "Control": speedup(figures, "control")}
+    if by_hand := [speedup(figures, arm) for arm in figures["times"] if "=" in arm]:
+        curves["Best variable"] = {size: max(own[size] for own in by_hand) for size in by_hand[0]}
+    tune = figures["tune"]
+    settings = " ".join("=".join(pair) for pair in tune["profile"].get("settings", {}).items())
+    return [
+        f"`{' '.join(['tune', *tune['options']])}` took {tune['seconds_without_host']} s for "
+        f"NCCL's part. It wrote {len(tune['profile']['rules'])} rules, on "
+        + (f"`{settings}`." if settings else "no setting."),
+        *describe(name, figures, curves, SERVED_SIZES, plots),
+    ]
+
+
+def host(name: str, figures: Any, plots: Plots) -> list[str]:
+    adopted = figures["tune"]["profile"]["host_all_reduce"]
+    least, most = adopted[0]["min_bytes"], round(adopted[-1]["max_bytes"] / 1024) * 1024
+    return [
+        f"`tune` adopted it from {size_name(least)} to {size_name(most)}.",
+        *describe(name, figures, {"Host": speedup(figures, "host")}, DECODING_SIZES, plots),
+    ]
+
+
+def shapes(name: str, figures: Any, plots: Plots) -> list[str]:
+    link = figures["link"]
+    rows = []
+    for ranks, arms in figures["times"].items():
+        # What `tune` can choose among.
+        choices = [arms[arm] for arm in ("shipped", "blocks=64", "form=1", "form=2")]
+        best = {int(size): min(own[size] for own in choices) for size in arms["shipped"]}
+        # How often the message is read in all, in the form that reads least.
+        reads = 2 * (int(ranks) - 1)
+        least = [link["launch"] + link["handover"] + reads * size / link["read"] / 1e3 for size in best]
+        rows += [
+            [f"{ranks} ranks, µs", *map(microseconds, best.values())],
+            ["The link's bound, µs", *map(microseconds, least)],
+            ["Bound over time", *(f"{a / b:.2f}" for a, b in zip(least, best.values()))],
+        ]
+    return [
+        f"An empty kernel takes {link['launch']:.2f} µs in a graph, and handing 512 bytes to "
+        f"another block through host memory takes {link['handover']:.2f} µs. Kernels read "
+        f"{link['read']:.0f} GB/s and write {link['write']:.0f} GB/s, or {link['both']:.0f} GB/s "
+        "each way at once.",
+        table(["", *map(size_name, best)], rows),
+    ]
