@@ -72,7 +72,9 @@ def shapes(name: str, figures: Any, plots: Plots) -> list[str]:
         best = {int(size): min(own[size] for own in choices) for size in arms["shipped"]}
         # How often the message is read in all, in the form that reads least.
         reads = 2 * (int(ranks) - 1)
-        least = [link["launch"] + link["handover"] + reads * size / link["read"] / 1e3 for size in best]
+        least = [
+            link["launch"] + link["handover"] + reads * size / link["read"] / 1e3 for size in best
+        ]
         rows += [
             [f"{ranks} ranks, µs", *map(microseconds, best.values())],
             ["The link's bound, µs", *map(microseconds, least)],
