@@ -106,7 +106,7 @@ absl::Status Engine::EnqueueAs(const Sum& sum, const Geometry& geometry, CUstrea
   if (arguments.form == Form::kPerPeer && pieces > layout_.per_peer_pieces)
     arguments.form = Form::kOneShot;
   if (arguments.form == Form::kPerPeer) {
-    arguments.slots += layout_.bytes / sizeof(Words);
+    arguments.slots += layout_.bytes / kLaneBytes;
     arguments.rounds += layout_.pieces;
   }
   const unsigned blocks = std::min<unsigned>(

@@ -130,7 +130,8 @@ ncclResult_t BeforeGroupEnd(bool will_run) {
 }
 
 void AfterGroupEnd(ncclResult_t result) {
-  if (this_thread.group_depth == 0 || --this_thread.group_depth > 0) return;
+  if (this_thread.group_depth == 0) return;
+  if (--this_thread.group_depth > 0) return;
   const std::unique_ptr<Group> group(std::exchange(this_thread.group, nullptr));
   if (!group) return;
   AtBoundary([&] {

@@ -132,7 +132,9 @@ int Doctor(const DoctorOptions& options) {
     written.Update(WriteFileAtomically(options.hardware_report_file,
                                        HardwareReport(*facts, plan, test), 0644));
   }
-  return written.ok() ? status : FailInput(written);
+  const int status_of_files = written.ok() ? kExitOk : FailInput(written);
+  // A file that cannot be written must not hide a bad node.
+  return status != kExitOk ? status : status_of_files;
 }
 
 int DoctorStatus(const Plan& plan, const DoctorOptions& options, bool spans_hosts) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cli/common/local_facts.h"
@@ -64,7 +65,7 @@ std::optional<Finding> CheckBandwidth(const SelfTestRun& run, const std::string&
   }
   if (!run.passed || SpeedOf(run) >= options.min_bandwidth) return std::nullopt;
   return Finding{Cause("link-slow"),
-                 absl::StrCat("the all-reduce gives ", SpeedOf(run), " GB/s, under ", minimum),
+                 absl::StrFormat("the all-reduce gives %.3g GB/s, under %s", SpeedOf(run), minimum),
                  std::string(Cause("link-slow")->remedy)};
 }
 

@@ -153,10 +153,10 @@ class HostSearcher {
     const absl::StatusOr<std::unique_ptr<Measurer>> host = StartWith(result_.ranges);
     if (!host.ok()) return host.status();
     const Clock::time_point begun = Clock::now();
-    uint32_t series = 0;
-    for (double done = 0; done < 1; done = (Clock::now() - begun) / (1.0 * time)) {
+    for (uint32_t series = 1; series == 1 || Clock::now() - begun < time; ++series) {
+      const double done = std::min(1.0, (Clock::now() - begun) / (1.0 * time));
       progress_(0.6 + 0.4 * done, "checking every element of the host all-reduce");
-      const absl::StatusOr<Measurement> checked = (*host)->Measure({.checked_series = ++series});
+      const absl::StatusOr<Measurement> checked = (*host)->Measure({.checked_series = series});
       if (!checked.ok()) return checked.status();
       result_.checked_sums += checked->checked_sums;
       result_.checked_elements += checked->checked_elements;

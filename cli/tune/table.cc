@@ -90,8 +90,8 @@ std::string FormatHostSearch(const HostSearch& search) {
                           point.Kept() ? "" : "  (left to NCCL)");
   }
   if (search.ranges.empty()) return text + "The host all-reduce wins at no size here.\n\n";
-  return absl::StrCat(text, "The long check found no wrong element among the ",
-                      search.checked_elements, " of ", search.checked_sums, " sums.\n\n");
+  return absl::StrCat(text, "The long check found no wrong element in ", search.checked_sums,
+                      " sums (", search.checked_elements, " elements).\n\n");
 }
 
 std::string FormatSettings(const tuner::Profile& profile) {

@@ -95,7 +95,8 @@ std::string Summary(const tuner::Profile& profile, const std::string& file,
                         " has no rules.\n");
   }
   return absl::StrCat(
-      FormatSettings(profile), "Wrote ", count, count == 1 ? " rule. " : " rules. ",
+      FormatSettings(profile), profile.TurnsAnythingOn() ? "Wrote that and " : "Wrote ", count,
+      count == 1 ? " rule" : " rules", " for NCCL. ",
       installed.empty()
           ? "To use the profile, set " + VariablesFor(profile.measured_under.value(), file)
           : "Jobs under the gate now follow the profile where it fits. It is " + installed,

@@ -48,6 +48,7 @@ struct TunerView {
   int nccl_version;
   bool may_act;            // False in the modes `report` and `off`, where nothing else is set.
   bool multicast_works;    // False only when it, VMM or descriptor sharing is proven broken.
+  bool lacks_multicast;    // No GPU claims it, so NCCL would not use it anyway.
   const char* gpus;        // The distinct models, sorted, joined by " + ".
   const char* conditions;  // The plan's settings and pool repair, as one canonical line.
   // The profile as one rank has read it for all. Null if none has.

@@ -82,6 +82,7 @@ TunerView Session::tuner_view() const {
   return {.nccl_version = report_.facts.library.value_or(Library()).version,
           .may_act = true,
           .multicast_works = !cumem_broken && !machine.multicast.broken(),
+          .lacks_multicast = std::ranges::none_of(machine.gpus, &Gpu::multicast_claimed),
           .gpus = circumstances_.gpus.c_str(),
           .conditions = circumstances_.plan.c_str(),
           .profile_path = profile_.path.c_str(),

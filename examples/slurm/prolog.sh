@@ -9,5 +9,6 @@ metrics=${METRICS_DIR:-/var/lib/node_exporter/textfile_collector}/nccl_gate.prom
 IFS=, read -ra gpus <<<"$SLURM_JOB_GPUS"
 
 nccl-gate doctor --expect-gpus "${#gpus[@]}" --timeout 30 --prometheus "$metrics"
-# Status 2 is a mistake in this script's set-up, and no reason to drain a node.
+# Any other failure is a mistake in this script's set-up, such as a command that is not on the
+# search path, and no reason to drain a node.
 (($? != 1))

@@ -114,8 +114,9 @@ void Attach(Trial& trial, const Circumstances& here, bool has_settings) {
   copy(here.ties ? here.ties->Encode() : "", trial.circumstances.ties);
 }
 
-void Announce(const Setup& setup, const Tuner& tuner, const std::string& path, size_t ranks) {
-  if (setup.avoid_multicast) {
+void Announce(const Setup& setup, const Tuner& tuner, const TunerView& view,
+              const std::string& path, size_t ranks) {
+  if (setup.avoid_multicast && !view.lacks_multicast) {
     SayOnce(
         "keeping NCCL from NVLS, because multicast does not work here; large reductions may be "
         "slower");
@@ -181,7 +182,7 @@ void SetUp(Tuner& tuner, const abi::Communicator& communicator, Trial* trial) {
       std::getenv("NCCL_ALGO") != nullptr || std::getenv("NCCL_PROTO") != nullptr;
   tuner.trial = trial;
   if (trial != nullptr) Attach(*trial, situation.here, !setup.settings.empty());
-  Announce(setup, tuner, path, communicator.ranks);
+  Announce(setup, tuner, view, path, communicator.ranks);
 }
 
 }  // namespace

@@ -53,9 +53,9 @@ void SumAndLeave(const Member& member) {
 void RoundAsForetold(const Member& member) {
   Rank rank(member.nccl, 0, member.index, member.count, 4);
   rank.Join(member.meeting.NewId(rank));
-  std::vector<allreduce::CheckedSums::Case> cases;
-  for (size_t i = 0; i < 24; ++i)
-    cases.push_back({kElementTypes[i % 3], 512 + i * i * 27, (i + rank.index) % 4, i % 5 == 0});
+  std::vector<allreduce::CheckedSums::Case> cases(24);
+  for (size_t i = 0; i < cases.size(); ++i)
+    cases[i] = {kElementTypes[i % 3], 512 + i * i * 27, (i + rank.index) % 4, i % 5 == 0};
   allreduce::CheckedSums check(rank.driver, rank.index, rank.count);
   ThrowIfFailed(check.Allocate(cases.size() * 64 << 10, cases.size()));
   ThrowIfFailed(check.Fill(cases, 3));

@@ -143,7 +143,7 @@ class Tune(OnTheFakes):
         run, profile = self.tune("--host-all-reduce", "--check-time", 1, "--install")
         ranges = profile["host_all_reduce"]
         self.assertEqual((ranges[0]["min_bytes"], ranges[-1]["max_bytes"]), (1024, 2048))
-        self.assertRegex(run.output, r"no wrong element among the [1-9]\d+ of [1-9]\d+ sums")
+        self.assertRegex(run.output, r"no wrong element in [1-9]\d+ sums \([1-9]\d+ elements")
         job = self.gate("run", "--", host_cases.PROGRAM, self.nccl, 2, "processes", "sum")
         self.assertIn("rank 1: host", job.output, job)
 

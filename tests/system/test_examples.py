@@ -54,6 +54,8 @@ class Examples(FakeCase):
         self.assertEqual(self.assert_passes(self.execute(prolog)).output, "")
         self.assert_passes(self.execute(prolog, SLURM_JOB_GPUS="0,1", METRICS_DIR="/nonexistent"))
         self.assert_fails(self.execute(prolog, SLURM_JOB_GPUS="0,1,2"), "gpu-missing")
+        unwritten = self.execute(prolog, SLURM_JOB_GPUS="0,1,2", METRICS_DIR="/nonexistent")
+        self.assert_fails(unwritten, "/nonexistent")
         self.assertIn("check_success 0", (self.directory / "nccl_gate.prom").read_text())
 
     def test_the_batch_script(self):

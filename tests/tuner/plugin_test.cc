@@ -53,6 +53,13 @@ TEST_P(Plugin, AvoidsNvlsWithoutMulticastAndSaysSoOnce) {
   EXPECT_THAT(core().log, ElementsAre(HasSubstr("keeping NCCL from NVLS")));
 }
 
+TEST_P(Plugin, SaysNothingOfNvlsWhereNoGpuOffersIt) {
+  core().view.multicast_works = false;
+  core().view.lacks_multicast = true;
+  Start();
+  EXPECT_THAT(core().log, IsEmpty());
+}
+
 TEST_P(Plugin, FollowsAProfileWithinItsSizes) {
   UseStoredProfile();
   const test::TunerHost host = Start();
