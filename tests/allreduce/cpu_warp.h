@@ -8,7 +8,7 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
-#include <thread>
+#include <utility>
 
 #include "allreduce/kernel/arguments.h"
 
@@ -32,13 +32,16 @@ struct CpuWarp {
   static void StoreWord(unsigned* address, unsigned word) {
     __atomic_store_n(address, word, __ATOMIC_RELAXED);
   }
-  // A kernel polls with it, and the peer that it waits for needs a CPU.
+  // A kernel polls with it, and the peer that it waits for needs a CPU. On a busy machine, a yield
+  // would give a whole time slice to some other program.
+  static inline thread_local const unsigned* last_polled = nullptr;
   static unsigned LoadWord(const unsigned* address) {
-    std::this_thread::yield();
+    if (std::exchange(last_polled, address) == address) usleep(1);
     return Load(*address);
   }
 
   static Piece LoadSlot(const Words* slot) {
+    last_polled = nullptr;
     Piece piece;
     for (unsigned i = 0; i < kLanes * kLaneWords; ++i)
       piece[i / kLaneWords].word[i % kLaneWords] = Load(slot[i / kLaneWords].word[i % kLaneWords]);
