@@ -32,9 +32,11 @@ struct CpuWarp {
   static void StoreWord(unsigned* address, unsigned word) {
     __atomic_store_n(address, word, __ATOMIC_RELAXED);
   }
+  // ThreadSanitizer takes the C library's freeing of another model's storage for a race.
+  [[gnu::tls_model("initial-exec")]] static inline thread_local const unsigned* last_polled =
+      nullptr;
   // A kernel polls with it, and the peer that it waits for needs a CPU. On a busy machine, a yield
   // would give a whole time slice to some other program.
-  static inline thread_local const unsigned* last_polled = nullptr;
   static unsigned LoadWord(const unsigned* address) {
     if (std::exchange(last_polled, address) == address) usleep(1);
     return Load(*address);
