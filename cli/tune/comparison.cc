@@ -74,6 +74,7 @@ absl::StatusOr<std::vector<Comparison>> CompareWithStock(Measurer& tuned, Measur
                                                          const Setup& setup,
                                                          const StartWithSetup& start) {
   constexpr int kRetrials = 2;
+  // Each counts as a loss until it has been measured.
   std::vector<Comparison> comparisons(batches.size(), {.speedup = 0, .control = 1});
   const auto measure_losses = [&](Measurer& ours, Measurer& theirs) {
     for (size_t i = 0; i < batches.size(); ++i) {

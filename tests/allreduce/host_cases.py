@@ -20,13 +20,10 @@ class HostCases:
 
     def install(self, ranks=2, ranges=RANGES, **differences):
         doctor = self.execute([harness.COMMAND, "doctor", "--json", "--no-self-test"])
-        measured = doctor.json()["tuning"]["here"] | {"ranks": ranks, "nodes": 1} | differences
-        profile = {"schema": 1, "measured_under": measured, "host_all_reduce": ranges, "rules": []}
         self.env["NCCL_GATE_PROFILE_DIR"] = self.directory / "profiles"
-        path = self.directory / f"profiles/{ranks}.json"
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(json.dumps(profile))
-        return path
+        path, here = self.directory / f"profiles/{ranks}.json", doctor.json()["tuning"]["here"]
+        members = {"host_all_reduce": ranges}
+        return harness.write_profile(path, here, members, ranks=ranks, **differences)
 
     def job(self, scenario, *oddity, ranks=2, kind="processes", under=None, **changes):
         under = [harness.COMMAND, "run", "--"] if under is None else under
@@ -90,6 +87,9 @@ class HostCases:
         self.install()
         run = self.job("sum", "past-the-gate")
         self.assert_summed_by("nccl", run)
+        # A real NCCL loads the env plugin into the other rank, which then has a line of its own.
+        run.gate_lines = [line for line in run.gate_lines if "do not pass through" not in line]
+        self.assert_one_line(run, "not every rank")
         self.assertEqual(sum("not every rank" in line for line in run.gate_lines), 1, run)
 
     def test_with_one_rank_that_has_turned_it_off_all_use_nccl(self):

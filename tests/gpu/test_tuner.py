@@ -113,15 +113,12 @@ class Settings(GpuCase):
             NCCL_GATE_PROFILE_DIR=self.directory / "profiles",
         )
         doctor = self.execute([harness.COMMAND, "doctor", "--json", "--no-self-test"])
-        profile = {
-            "schema": 1,
-            "measured_under": doctor.json()["tuning"]["here"] | {"ranks": 2, "nodes": 1},
-            "settings": {"NCCL_MIN_NCHANNELS": "8", "NCCL_BUFFSIZE": "1048576"},
-            "usual_channels": 2,
-            "rules": [],
-        }
-        (self.directory / "profiles").mkdir()
-        (self.directory / "profiles/pair.json").write_text(json.dumps(profile))
+        settings = {"NCCL_MIN_NCHANNELS": "8", "NCCL_BUFFSIZE": "1048576"}
+        harness.write_profile(
+            self.directory / "profiles/pair.json",
+            doctor.json()["tuning"]["here"],
+            {"settings": settings, "usual_channels": 2},
+        )
         self.assertEqual(self.channels("stock", NCCL_GATE_PROFILE="none"), {2})
         self.assertEqual(self.channels("tuned"), {8})
         self.assertRegex(self.logged("tuned.*"), "NCCL_BUFFSIZE .*1048576")

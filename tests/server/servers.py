@@ -94,14 +94,8 @@ class Server:
         doctor = [harness.COMMAND, "doctor", "--json", "--no-self-test"]
         env = self.environment() | {"NCCL_GATE_LIBRARY": str(self.setup.nccl)}
         here = json.loads(subprocess.check_output(doctor, env=env))["tuning"]["here"]
-        profile = {
-            "schema": 1,
-            "measured_under": here | {"ranks": 2, "nodes": 1},
-            "host_all_reduce": [{"max_bytes": 4 << 20, "form": "one-shot", "blocks": 16}],
-            "rules": [],
-        }
-        (self.directory / "profiles").mkdir()
-        (self.directory / "profiles/pair.json").write_text(json.dumps(profile))
+        members = {"host_all_reduce": [{"max_bytes": 4 << 20, "form": "one-shot", "blocks": 16}]}
+        harness.write_profile(self.directory / "profiles/pair.json", here, members)
 
     def environment(self):
         setup, inherited = self.setup, os.environ.get

@@ -46,6 +46,14 @@ def with_shm(options, command):
     return ["unshare", "-m" if os.geteuid() == 0 else "-rm", "sh", "-c", script, "sh", *command]
 
 
+def write_profile(path, here, members, **differences):
+    """For two ranks of the machine that `doctor --json` describes as `tuning.here`."""
+    measured = here | {"ranks": 2, "nodes": 1} | differences
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"schema": 1, "measured_under": measured, "rules": []} | members))
+    return path
+
+
 class Case(unittest.TestCase):
     """Each test has a directory and a cache of its own, and none of the caller's NCCL settings."""
 

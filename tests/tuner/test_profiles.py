@@ -1,6 +1,5 @@
 """Which communicators of a job get a profile, on the fake driver and the host-memory NCCL."""
 
-import json
 import re
 import shutil
 import signal
@@ -42,13 +41,10 @@ class ProfileCase(harness.FakeCase):
         return self.gate("doctor", "--json", "--no-self-test", **changes).json()["tuning"]
 
     def install(self, settings, name="profile", memory=0, **differences):
-        measured = self.tuning()["here"] | {"ranks": 2, "nodes": 1} | differences
-        profile = {"schema": 1, "measured_under": measured, "settings": settings, "rules": [RULE]}
-        profile |= {"usual_channels": 2} if "NCCL_MIN_NCHANNELS" in settings else {}
-        self.store.mkdir(parents=True, exist_ok=True)
+        members = {"settings": settings, "rules": [RULE], "memory_bytes": memory}
+        members |= {"usual_channels": 2} if "NCCL_MIN_NCHANNELS" in settings else {}
         path = self.store / f"{name}.json"
-        path.write_text(json.dumps(profile | {"memory_bytes": memory}))
-        return path
+        return harness.write_profile(path, self.tuning()["here"], members, **differences)
 
     def job(self, *steps, shm=None, **changes):
         """The communicators that NCCL has made, and the gate's distinct lines on profiles."""
