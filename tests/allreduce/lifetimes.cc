@@ -11,6 +11,7 @@
 #include "core/base/file.h"
 #include "core/base/text.h"
 #include "tests/allreduce/scenarios.h"
+#include "tests/ranks/descriptors.h"
 
 namespace nccl_gate::test {
 namespace {
@@ -38,6 +39,20 @@ void JoinAndGetKilled(const Member& member) {
     raise(SIGKILL);
   }
   wait(nullptr);
+  member.meeting.AwaitAll();
+}
+
+// The other ranks wait, since what they make or free would count too.
+void PrintHoldings(const Member& member, Rank& rank, int exchanges_while_alive) {
+  member.meeting.AwaitAll();
+  if (rank.index == 0) {
+    const size_t descriptors = CountKeptDescriptors();
+    size_t free = 0;
+    size_t total = 0;
+    rank.Check(rank.driver.cuMemGetInfo(&free, &total), "cuMemGetInfo");
+    std::printf("{\"exchanges\": [%d, %d], \"device_bytes\": %zu, \"descriptors\": %zu}\n",
+                exchanges_while_alive, CountExchanges(), total - free, descriptors);
+  }
   member.meeting.AwaitAll();
 }
 
@@ -111,13 +126,7 @@ void MakeAndReleaseMany(const Member& member) {
     rank.Check((cycle % 2 == 0 ? rank.nccl.CommAbort : rank.nccl.CommDestroy)(rank.comm),
                "the release");
     if (in_group) rank.Check(rank.nccl.GroupEnd(), "ncclGroupEnd");
-    member.meeting.AwaitAll();
-    if (rank.index != 0 || (cycle != kWarmUp && cycle != kCycles)) continue;
-    size_t free = 0;
-    size_t total = 0;
-    rank.Check(rank.driver.cuMemGetInfo(&free, &total), "cuMemGetInfo");
-    std::printf("{\"exchanges\": [%d, %d], \"device_bytes\": %zu, \"descriptors\": %zu}\n",
-                while_alive, CountExchanges(), total - free, ListDirectory("/proc/self/fd").size());
+    if (cycle == kWarmUp || cycle == kCycles) PrintHoldings(member, rank, while_alive);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/base/file.h"
+#include "tests/ranks/descriptors.h"
 #include "tests/ranks/graph.h"
 
 namespace nccl_gate::test {
@@ -189,18 +190,17 @@ void OwnPool(const Stage& stage) {
   std::printf("own pool: %d\n", stage.rank.driver.cuMemPoolCreate(&pool, &properties));
 }
 
+// The other ranks do nothing meanwhile, since as threads they would count too.
 void PrintUsage(const Stage& stage) {
   stage.meeting.AwaitAll();
-  // Background threads close their last descriptors after the call that ends their work returns.
-  std::this_thread::sleep_for(200ms);
-  size_t free = 0;
-  size_t total = 0;
-  stage.rank.Check(stage.rank.driver.cuMemGetInfo(&free, &total), "cuMemGetInfo");
-  const std::string pages = ReadSystemFile("/proc/self/statm");
   if (stage.rank.index == 0) {
+    const size_t descriptors = CountKeptDescriptors();
+    size_t free = 0;
+    size_t total = 0;
+    stage.rank.Check(stage.rank.driver.cuMemGetInfo(&free, &total), "cuMemGetInfo");
+    const std::string pages = ReadSystemFile("/proc/self/statm");
     std::printf("usage %zu %ld %zu\n", total - free,
-                std::stol(pages.substr(pages.find(' '))) * sysconf(_SC_PAGESIZE),
-                ListDirectory("/proc/self/fd").size());
+                std::stol(pages.substr(pages.find(' '))) * sysconf(_SC_PAGESIZE), descriptors);
     std::fflush(stdout);
   }
   stage.meeting.AwaitAll();
