@@ -20,6 +20,9 @@ spec:
       args: [MODEL, --tensor-parallel-size, "2"]
       env:
         - {name: NCCL_GATE_REPORT, value: /tmp/nccl-gate-%p.json}
+      # vLLM answers only once its ranks have joined, so a pod that hangs there gets no requests.
+      readinessProbe:
+        httpGet: {path: /health, port: 8000}
       resources:
         limits: {nvidia.com/gpu: 2}
       volumeMounts:
