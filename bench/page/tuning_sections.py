@@ -49,7 +49,8 @@ def tuner(name: str, figures: Any, plots: Plots) -> list[str]:
     return [
         f"`{' '.join(['tune', *tune['options']])}` took {tune['seconds_without_host']} s for "
         f"NCCL's part. It wrote {len(tune['profile']['rules'])} rules, on "
-        + (f"`{settings}`." if settings else "no setting."),
+        + (f"`{settings}`." if settings else "no setting.")
+        + f" The program ran in {figures['processes']} processes each as stock, control and tuned.",
         *describe(name, figures, curves, SERVED_SIZES, plots),
     ]
 

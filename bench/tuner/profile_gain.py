@@ -64,13 +64,15 @@ def main() -> None:
         arms = [stock, replace(stock, name="control"), tuned]
         if "--host-all-reduce" in arguments.options:
             arms.append(host)
-        arms *= 3
+        # The processes of more ranks differ by more, at small sizes by up to a tenth.
+        processes = 3 if arguments.ranks == 2 else 6
+        arms *= processes
         if arguments.ranks == 2:
             arms += 2 * [
                 replace(stock, name=f"{name}={value}", settings={name: value})
                 for name, value in HAND_SET
             ]
-        figures = {"tune": tune(bench, host, arguments.options)}
+        figures = {"tune": tune(bench, host, arguments.options), "processes": processes}
         figures["times"] = bench.compare(arms, SIZES, copies=1, rounds=5)
     print(json.dumps(figures))
 
