@@ -56,6 +56,8 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=200)
     options = parser.parse_args()
     os.environ["PYTHONPATH"] = servers.joined(HERE, os.environ.get("PYTHONPATH"))
+    # An installed package has its bytecode. Without it, every process would compile the plugin.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))

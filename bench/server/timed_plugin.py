@@ -12,7 +12,8 @@ from typing import Any
 def timed(what: str) -> Iterator[None]:
     began = time.perf_counter()
     yield
-    print(f"plugin step: {os.getpid()} {time.perf_counter() - began:.6f} {what}")
+    # In one write, because the workers share the log.
+    os.write(1, f"plugin step: {os.getpid()} {time.perf_counter() - began:.6f} {what}\n".encode())
 
 
 def register() -> None:
