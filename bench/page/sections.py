@@ -86,7 +86,7 @@ def server(part: str, figures: Any, plots: Plots) -> list[str]:
             f"{figures['second_start']['milliseconds']:.0f} ms",
         ],
     ]
-    return [table(["", "Result"], rows), *filter(None, [figures["second_start"].get("note")])]
+    return [table(["", "Result"], rows)]
 
 
 def job(part: str, figures: Any, plots: Plots) -> list[str]:
