@@ -73,7 +73,7 @@ def main() -> None:
                 for name, value in HAND_SET
             ]
         figures = {"tune": tune(bench, host, arguments.options), "processes": processes}
-        figures["times"] = bench.compare(arms, SIZES, copies=1, rounds=5)
+        figures["times"] = bench.compare(arms, SIZES, copies=1, rounds=10)
     print(json.dumps(figures))
 
 
