@@ -233,7 +233,8 @@ class Installing(ProfileCase):
         self.assert_passes(self.gate("tune", "--install", *self.SMALL))
         (path,) = self.store.iterdir()
         path.write_text("the old one")
-        command = [harness.COMMAND, "tune", "--install", *self.SMALL]
+        # A suite that runs in a script's background would pass on its ignored SIGINT.
+        command = ["env", "--default-signal=INT", harness.COMMAND, "tune", "--install", *self.SMALL]
         tune = self.start(command, TREE_FAULT="hang")
         read_until(tune, "%")
         tune.send_signal(signal.SIGINT)
