@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "cli/common/bandwidth.h"
 #include "cli/common/local_facts.h"
 #include "core/base/text.h"
 #include "core/probe/host.h"
@@ -64,9 +65,10 @@ std::optional<Finding> CheckBandwidth(const SelfTestRun& run, const std::string&
                    "run it again when an all-reduce is possible"};
   }
   if (!run.passed || SpeedOf(run) >= options.min_bandwidth) return std::nullopt;
-  return Finding{Cause("link-slow"),
-                 absl::StrFormat("the all-reduce gives %.3g GB/s, under %s", SpeedOf(run), minimum),
-                 std::string(Cause("link-slow")->remedy)};
+  return Finding{
+      Cause("link-slow"),
+      absl::StrFormat("the all-reduce gives %s, under %s", FormatBandwidth(SpeedOf(run)), minimum),
+      std::string(Cause("link-slow")->remedy)};
 }
 
 void AddOrigin(nlohmann::ordered_json& json) {

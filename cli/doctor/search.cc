@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "cli/common/bandwidth.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/settings/table.h"
@@ -169,8 +170,8 @@ std::string SearchText(const SearchResult& result) {
   }
   if (!result.run.timings.empty()) {
     const Timing& largest = result.run.timings.back();
-    absl::StrAppendFormat(&text, "  It then takes %s at %.3g GB/s.\n", FormatBytes(largest.bytes),
-                          largest.gigabytes_per_second());
+    absl::StrAppendFormat(&text, "  It then takes %s at %s.\n", FormatBytes(largest.bytes),
+                          FormatBandwidth(largest.gigabytes_per_second()));
   }
   return text + "\n";
 }

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "cli/common/bandwidth.h"
 #include "cli/common/text_table.h"
 #include "core/base/text.h"
 
@@ -114,8 +115,9 @@ std::string SelfTestTable(const SelfTest& test, size_t gpus, bool colour) {
     }
     row.push_back({"right sums", State::kWorks});
     for (const Timing& timing : run->timings) {
-      row.push_back({absl::StrFormat("%s: %.0f us, %.2f GB/s", FormatBytes(timing.bytes),
-                                     timing.microseconds, timing.gigabytes_per_second())});
+      row.push_back(
+          {absl::StrFormat("%s: %.0f us, %s", FormatBytes(timing.bytes), timing.microseconds,
+                           FormatBandwidth(timing.gigabytes_per_second()))});
     }
   }
   return (gpus == 1

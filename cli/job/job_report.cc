@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "cli/common/bandwidth.h"
 #include "cli/common/text_table.h"
 #include "cli/doctor/fleet.h"
 #include "core/base/text.h"
@@ -13,12 +14,6 @@
 
 namespace nccl_gate::cli {
 namespace {
-
-std::string Speed(double gigabytes_per_second) {
-  char text[32];
-  std::snprintf(text, sizeof text, "%.3g GB/s", gigabytes_per_second);
-  return text;
-}
 
 std::string ListOf(std::vector<std::string> names) {
   constexpr size_t kMostShown = 6;
@@ -131,9 +126,10 @@ void JobReport::Add(FaultSearch search) {
                                   : absl::StrCat("the link between ", names[0], " and ", names[1]);
     if (run.passed) {
       Add(Handling::kWarn,
-          WithRemedy(Cause("link-slow"),
-                     absl::StrCat(place, " gives ", Speed(SpeedOf(run)),
-                                  ", where other pairs give ", Speed(search_.usual_speed))),
+          WithRemedy(
+              Cause("link-slow"),
+              absl::StrCat(place, " gives ", FormatBandwidth(SpeedOf(run)),
+                           ", where other pairs give ", FormatBandwidth(search_.usual_speed))),
           at_fault);
       continue;
     }
@@ -201,14 +197,14 @@ std::string JobReport::Results(bool colour) const {
   for (const Timing& timing : whole.timings) {
     rows.push_back({{"  " + FormatBytes(timing.bytes)},
                     {absl::StrCat(static_cast<int64_t>(timing.microseconds), " us")},
-                    {Speed(timing.gigabytes_per_second())}});
+                    {FormatBandwidth(timing.gigabytes_per_second())}});
   }
   if (!search_.pairs.empty()) {
     const auto passed = std::count_if(search_.pairs.begin(), search_.pairs.end(),
                                       [](const GroupResult& pair) { return pair.run.passed; });
     rows.push_back({{"pairs of hosts"},
                     {absl::StrCat(passed, " of ", search_.pairs.size(), " pass")},
-                    {"usually " + Speed(search_.usual_speed)}});
+                    {"usually " + FormatBandwidth(search_.usual_speed)}});
   }
   return Render(std::move(rows), colour) + PlanToText(plan_);
 }

@@ -1,7 +1,8 @@
 gate_library(test_library_image SOURCES library_image.cc)
 
 gate_test(diagnosis_test
-  SOURCES explain_test.cc library_test.cc search_test.cc settings_test.cc setup_test.cc
+  SOURCES bandwidth_test.cc explain_test.cc library_test.cc search_test.cc settings_test.cc
+          setup_test.cc
   DEPS gate_cli_explain gate_cli_doctor test_library_image)
 target_compile_definitions(diagnosis_test PRIVATE
                            REAL_NCCL="${NCCL_GATE_DEPS_DIR}/nccl/lib/libnccl.so.2")
