@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "cli/common/library_search.h"
+#include "cli/common/python_packages.h"
 #include "core/base/file.h"
 
 namespace nccl_gate::cli {
@@ -36,16 +37,12 @@ std::filesystem::path PrefixOfProgram(const std::string& program) {
 std::vector<std::string> PackageDirectories(const std::string& program) {
   std::vector<std::string> directories = ListedIn("PYTHONPATH");
   const std::string prefix = PrefixOfProgram(program);
-  for (const char* lib : {"/local/lib/", "/lib/", "/lib64/"}) {
-    if (prefix.empty()) break;
-    for (const std::string& name : ListDirectory(prefix + lib)) {
-      if (!name.starts_with("python3")) continue;
-      directories.push_back(absl::StrCat(prefix, lib, name, "/site-packages"));
-      directories.push_back(absl::StrCat(prefix, lib, name, "/dist-packages"));
-    }
+  if (!prefix.empty()) {
+    const std::vector<std::string> own = PackageDirectoriesOf(prefix);
+    directories.insert(directories.end(), own.begin(), own.end());
+    // A virtual environment hides all others.
+    if (IsVirtualEnvironment(prefix)) return directories;
   }
-  // A virtual environment hides all others.
-  if (access((prefix + "/pyvenv.cfg").c_str(), F_OK) == 0) return directories;
   for (const std::string& nccl : InstalledNcclPaths()) {
     const size_t wheel = nccl.rfind("/nvidia/nccl/lib/");
     if (wheel != std::string::npos) directories.push_back(nccl.substr(0, wheel));

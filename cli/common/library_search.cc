@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "cli/common/python_packages.h"
 #include "core/base/file.h"
 #include "core/base/loader_paths.h"
 #include "core/policy/library_rules.h"
@@ -47,13 +48,7 @@ class Search {
   void Packages(const std::string& directory) { Directory(directory + "/nvidia/nccl/lib"); }
 
   void PythonPrefix(const std::string& prefix) {
-    for (const char* lib : {"/local/lib/", "/local/lib64/", "/lib/", "/lib64/"}) {
-      for (const std::string& name : ListDirectory(prefix + lib)) {
-        if (!name.starts_with("python3")) continue;
-        Packages(absl::StrCat(prefix, lib, name, "/site-packages"));
-        Packages(absl::StrCat(prefix, lib, name, "/dist-packages"));
-      }
-    }
+    for (const std::string& directory : PackageDirectoriesOf(prefix)) Packages(directory);
   }
 
  private:
@@ -71,12 +66,17 @@ std::optional<std::string> PrefixOfPythonOnPath() {
 void SearchWheels(Search& search) {
   for (const std::string& directory : DirectoriesIn("PYTHONPATH")) search.Packages(directory);
   // The wheel's command is PACKAGES/nccl_gate/bin/nccl-gate; its environment need not be active.
-  search.Packages(Parent(Parent(Parent(Resolved("/proc/self/exe")))));
+  const std::string own_packages = Parent(Parent(Parent(Resolved("/proc/self/exe"))));
+  search.Packages(own_packages);
+  const std::string own_prefix = Parent(Parent(Parent(own_packages)));
+  if (own_packages.ends_with("/site-packages") && IsVirtualEnvironment(own_prefix)) {
+    search.PythonPrefix(own_prefix);
+  }
   for (const std::string& prefix : DirectoriesIn("VIRTUAL_ENV")) search.PythonPrefix(prefix);
 
   const std::optional<std::string> prefix = PrefixOfPythonOnPath();
   // The user's own packages come before the system's, but a virtual environment hides them.
-  if (prefix && access((*prefix + "/pyvenv.cfg").c_str(), F_OK) == 0) search.PythonPrefix(*prefix);
+  if (prefix && IsVirtualEnvironment(*prefix)) search.PythonPrefix(*prefix);
   for (const std::string& home : DirectoriesIn("HOME")) search.PythonPrefix(home + "/.local");
   if (prefix) search.PythonPrefix(*prefix);
 }

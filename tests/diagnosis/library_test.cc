@@ -150,5 +150,57 @@ TEST(LibrarySearch, ListsEachFileOnceAndFindsTheFitOne) {
   EXPECT_EQ(FindFitLibrary(MachineWith(13000, {20})), std::nullopt);
 }
 
+class LayeredEnvironment : public testing::Test {
+ protected:
+  std::string InstallNccl(const std::string& packages) const {
+    return sandbox_.Write(packages + "/nvidia/nccl/lib/libnccl.so.2", "");
+  }
+
+  void Configure(const std::string& system_packages) const {
+    chmod(sandbox_.Write("env/bin/python3", "").c_str(), 0700);
+    sandbox_.Write("env/pyvenv.cfg", "home = " + sandbox_.Path("base = 1/bin") +
+                                         "\r\ninclude-system-site-packages = " + system_packages);
+  }
+
+  std::string FirstFound() const {
+    const ScopedVariable variables[] = {{"PATH", sandbox_.Path("env/bin")},
+                                        {"LD_LIBRARY_PATH", sandbox_.Path("system")},
+                                        {"HOME", sandbox_.Path("user")},
+                                        {"VIRTUAL_ENV", std::nullopt},
+                                        {"PYTHONPATH", std::nullopt}};
+    return InstalledNcclPaths().at(0);
+  }
+
+  Sandbox sandbox_;
+  std::string system_ = sandbox_.Write("system/libnccl.so.2", "");
+};
+
+TEST_F(LayeredEnvironment, SeesItsBaseOnlyIfItWasMadeTo) {
+  const std::string base = InstallNccl("base = 1/local/lib/python3.12/dist-packages");
+  Configure("false");
+  EXPECT_EQ(FirstFound(), system_);
+  Configure("True");
+  EXPECT_EQ(FirstFound(), base);
+  const std::string users = InstallNccl("user/.local/lib/python3.12/site-packages");
+  EXPECT_EQ(FirstFound(), users);
+  const std::string own = InstallNccl("env/lib/python3.12/site-packages");
+  EXPECT_EQ(FirstFound(), own);
+}
+
+TEST_F(LayeredEnvironment, FollowsPathFiles) {
+  Configure("false");
+  const std::string site = "env/lib/python3.12/site-packages/";
+  const std::string absolute = InstallNccl("other packages");
+  const std::string relative = InstallNccl(site + "more");
+  InstallNccl(site + "#more");
+  sandbox_.Write(site + ".hidden.pth", "more");
+  sandbox_.Write(site + "b.pth", "#more\nimport more\n\ngone\n");
+  EXPECT_EQ(FirstFound(), system_);
+  sandbox_.Write(site + "c.pth", "\xEF\xBB\xBF" + sandbox_.Path("other packages") + " \r\n");
+  EXPECT_EQ(FirstFound(), absolute);
+  sandbox_.Write(site + "a.pth", "more");
+  EXPECT_EQ(FirstFound(), relative);
+}
+
 }  // namespace
 }  // namespace nccl_gate::test

@@ -103,6 +103,16 @@ class Command(unittest.TestCase):
             killed = execute([*job, "kill -USR1 $$"]).returncode
             self.assertIn(killed, (-signal.SIGUSR1, 128 + signal.SIGUSR1))
 
+    @unittest.skipUnless(REAL_NCCL.exists(), "no NCCL has been fetched")
+    def test_an_inactive_environments_nccl_is_found_through_a_path_file(self):
+        library = work / "other packages/nvidia/nccl/lib/libnccl.so.2"
+        library.parent.mkdir(parents=True)
+        library.symlink_to(REAL_NCCL)
+        path_file = next(venv.glob("lib/python*/site-packages")) / "other.pth"
+        path_file.write_text(str(library.parents[3]))
+        self.addCleanup(path_file.unlink)
+        self.assertIn(str(library), execute([command, "doctor", "--no-self-test"]).stdout)
+
     @unittest.skipUnless(os.geteuid() == 0, "only root can become another user")
     def test_works_locked_down(self):
         (work / "open").mkdir()

@@ -104,6 +104,23 @@ class Frameworks(FakeCase):
             ],
         )
 
+    def test_a_framework_outside_the_environment_is_found(self):
+        own, base = self.packages, self.directory / "base"
+        self.packages = base / "lib/python3.12/site-packages"
+        self.packages.mkdir(parents=True)
+        self.install("vllm", "0.19.0")
+        for file, text in (
+            (own / "base.pth", f"{self.packages}\n"),
+            (
+                self.directory / "pyvenv.cfg",
+                f"home = {base}/bin\ninclude-system-site-packages = true\n",
+            ),
+        ):
+            self.assertNotIn("fuse", self.start_under_run("vllm", *SERVE, faults="no-vmm"))
+            file.write_text(text)
+            self.assertIn("fuse", self.start_under_run("vllm", *SERVE, faults="no-vmm"))
+            file.write_text("")
+
     def test_sleep_mode_in_each_mode(self):
         command = ("vllm", "serve", "model", "--enable-sleep-mode")
         self.assertEqual(self.start_under_run(*command, faults="no-vmm"), "serve model")
