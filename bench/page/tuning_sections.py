@@ -55,11 +55,20 @@ def tuner(name: str, figures: Any, plots: Plots) -> list[str]:
     ]
 
 
-def host(name: str, figures: Any, plots: Plots) -> list[str]:
-    adopted = figures["tune"]["profile"]["host_all_reduce"]
-    least, most = adopted[0]["min_bytes"], round(adopted[-1]["max_bytes"] / 1024) * 1024
+def spans(ranges: list[Any]) -> list[str]:
+    """The sizes that a profile's ranges cover, with neighbours joined."""
+    starts = {own["min_bytes"] for own in ranges}
+    ends = {own["max_bytes"] + 1 for own in ranges}
     return [
-        f"`tune` adopted it from {size_name(least)} to {size_name(most)}.",
+        f"from {size_name(least)} to {size_name(round(most / 1024) * 1024)}"
+        for least, most in zip(sorted(starts - ends), sorted(ends - starts))
+    ]
+
+
+def host(name: str, figures: Any, plots: Plots) -> list[str]:
+    adopted = " and ".join(spans(figures["tune"]["profile"].get("host_all_reduce", [])))
+    return [
+        f"`tune` adopted it {adopted or 'at no size'}.",
         *describe(name, figures, {"Host": speedup(figures, "host")}, DECODING_SIZES, plots),
     ]
 

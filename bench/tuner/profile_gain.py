@@ -38,6 +38,8 @@ def tune(bench: Bench, arm: Arm, options: list[str]) -> dict[str, Any]:
             print(f"{seconds} s:", line.decode(), end="", file=sys.stderr)
             if b"% the host all-reduce" in line:
                 figures.setdefault("seconds_without_host", seconds)
+            if b" left out: " in line:
+                figures.setdefault("left_out", []).append(line.decode().strip())
     if process.returncode != 0:
         raise subprocess.CalledProcessError(process.returncode, command)
     (installed,) = (bench.scratch / "profiles").iterdir()
