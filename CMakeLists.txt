@@ -27,10 +27,10 @@ include(cmake/Kernels.cmake)
 
 # A folder may use only those before it.
 set(gate_folders
-    core/base core/nccl core/facts core/causes core/settings core/profile core/probe
-    core/probe/helper core/policy core/repair core/job core/report core/runtime
+    core/base core/nccl core/facts core/causes core/settings core/profile core/ipc core/elf
+    core/probe core/probe/helper core/policy core/repair core/job core/report core/runtime
     wrapper plugin/env plugin/net plugin/tuner
-    allreduce/kernel allreduce/engine allreduce/library
+    collectives/kernels collectives/engine collectives/library
     cli/common cli/ranks cli/doctor cli/job cli/explain cli/tune cli)
 foreach(folder IN LISTS gate_folders)
   add_subdirectory(${folder})

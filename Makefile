@@ -42,8 +42,8 @@ tests-built: test-deps
 # The process tests mostly wait, so twice as many run as there are CPUs.
 test: tests-built
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	$(PYTEST) -n $$((2 * $(JOBS))) --ignore tests/net --ignore tests/gpu
-	tests/net/sandbox.sh $(PYTEST) tests/net
+	$(PYTEST) -n $$((2 * $(JOBS))) --ignore tests/plugin/net --ignore tests/gpu
+	tests/plugin/net/sandbox.sh $(PYTEST) tests/plugin/net
 	scripts/gpu-test.sh $(BUILD) $(TEST_PYTHON)
 
 gpu-test: tests-built

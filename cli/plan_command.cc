@@ -45,7 +45,7 @@ int Probe() {
   if (!facts.ok()) return FailInput(facts.status());
   const int status = ExitStatusOf(MakePlan(*facts, SettingsFor(*facts)));
   RemoveIdentities(*facts);
-  std::cout << FactsToJson(*facts, Layout::kIndented) << '\n';
+  std::cout << FactsToJson(*facts, JsonStyle::kIndented) << '\n';
   return status;
 }
 

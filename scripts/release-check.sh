@@ -45,7 +45,7 @@ expect() {
 
 libraries=("$root"/gate/lib/*.so)
 expect "glibc 2.28" /gate/bin/nccl-gate run -- /load "${libraries[@]#"$root"}"
-expect no-memory-pools /gate/bin/nccl-gate explain <"$source/tests/diagnosis/logs/pools.log"
+expect no-memory-pools /gate/bin/nccl-gate explain <"$source/tests/cli/explain/logs/pools.log"
 # The helper ran, and found that this root has no driver.
 expect '"probed_in_process": false' /gate/bin/nccl-gate probe
 expect no-driver /gate/bin/nccl-gate plan --json

@@ -1,6 +1,6 @@
 // What kernels can get out of the link to host memory, with the all-reduce's own loads and stores.
 
-#include "allreduce/kernel/gpu_warp.h"
+#include "collectives/kernels/gpu_warp.h"
 
 using namespace nccl_gate::allreduce;
 

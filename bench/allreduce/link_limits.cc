@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "allreduce/engine/exchange.h"
 #include "cli/ranks/captured_work.h"
 #include "cli/ranks/rank.h"
+#include "collectives/engine/exchange.h"
 
 namespace nccl_gate::allreduce {
 

@@ -9,10 +9,10 @@
 #include <sstream>
 
 #include "absl/strings/str_cat.h"
-#include "allreduce/engine/checked_sums.h"
-#include "allreduce/engine/join.h"
 #include "cli/ranks/captured_work.h"
 #include "cli/ranks/rank_processes.h"
+#include "collectives/engine/checked_sums.h"
+#include "collectives/engine/join.h"
 
 namespace nccl_gate::allreduce {
 namespace {

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-sys.path += [str(HERE.parents[1] / "tests" / n) for n in ("support", "system", "python", "server")]
+sys.path += [str(HERE.parents[1] / "tests" / n) for n in ("support", "python", "server")]
 servers = importlib.import_module("servers")
 
 # The arm `control` is the same as `large`, and shows the noise.

@@ -9,9 +9,9 @@
 #include <cstdlib>
 #include <random>
 
+#include "tests/fakes/tuner_host.h"
+#include "tests/plugin/tuner/stand_in_core.h"
 #include "tests/support/sandbox.h"
-#include "tests/tuner/stand_in_core.h"
-#include "tests/tuner/tuner_host.h"
 
 extern "C" const nccl_gate::tuner::abi::V6 ncclTunerPlugin_v6;
 

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/common/library_search.h"
-#include "core/probe/library_file.h"
+#include "core/elf/library_file.h"
 #include "core/settings/variables.h"
 
 namespace nccl_gate::cli {

@@ -18,7 +18,7 @@ Machine HandDownFacts(EnvironmentChanges& changes) {
   changes[kInheritedFactsVariable] =
       is_whole ? std::optional(ValueToHandDown(shared, scope)) : std::nullopt;
   // So that ranks started by another `run` get the same facts.
-  if (is_whole && shared.board) shared.board->Bequeath();
+  if (is_whole && shared.board) shared.board->KeepAcrossExec();
   return shared.machine;
 }
 

@@ -12,8 +12,8 @@
 #include "cli/common/python_packages.h"
 #include "core/base/file.h"
 #include "core/base/loader_paths.h"
+#include "core/elf/library_file.h"
 #include "core/policy/library_rules.h"
-#include "core/probe/library_file.h"
 
 namespace nccl_gate {
 namespace {

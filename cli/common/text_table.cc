@@ -13,7 +13,7 @@ namespace nccl_gate::cli {
 std::string Render(std::vector<Row> rows, bool colour) {
   std::vector<size_t> widths;
   for (Row& row : rows) {
-    for (Cell& cell : row) cell.text = Inert(cell.text);
+    for (Cell& cell : row) cell.text = Sanitise(cell.text);
     widths.resize(std::max(widths.size(), row.size()));
     // The last cell of a row may run on.
     for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].text.size());

@@ -118,7 +118,8 @@ int Doctor(const DoctorOptions& options) {
   } else {
     std::cout << SelfTestTable(test, machine.gpus.size(), colour) << std::flush;
     if (options.search) std::cout << SearchText(SearchThisMachine(*facts, user, test, limit));
-    for (const std::string& sentence : advice) std::cout << "advice: " << Inert(sentence) << "\n\n";
+    for (const std::string& sentence : advice)
+      std::cout << "advice: " << Sanitise(sentence) << "\n\n";
     std::cout << TuningToText(tuning) << FrameworksToText(frameworks) << PlanToText(plan)
               << Verified(machine, test);
   }

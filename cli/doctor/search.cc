@@ -166,7 +166,7 @@ std::string SearchText(const SearchResult& result) {
   if (result.switches.empty()) return start + "none of NCCL's switches helps\n\n";
   std::string text = start + "the all-reduce passes with this, which was not applied\n";
   for (const SearchSwitch& one : result.switches) {
-    absl::StrAppend(&text, "  ", Inert(one.Describe()), "  (cost: ", one.cost, ")\n");
+    absl::StrAppend(&text, "  ", Sanitise(one.Describe()), "  (cost: ", one.cost, ")\n");
   }
   if (!result.run.timings.empty()) {
     const Timing& largest = result.run.timings.back();

@@ -25,42 +25,43 @@ namespace {
 // Some faults show only from 512 KiB, where NCCL changes protocol.
 constexpr size_t kSizes[] = {kKiB, kMiB, 32 * kMiB};
 
-struct Layout {
+struct RankPlacement {
   std::vector<int> gpus;  // Of the ranks here.
   int first_rank = 0;
   int ranks = 0;
   std::string id_file;  // Rank 0 writes it, and the other parts read it.
 };
 
-Layout ReadLayout(const std::vector<std::string>& words) {
+RankPlacement ReadLayout(const std::vector<std::string>& words) {
   if (words.size() == 1) {
     const int gpus = std::stoi(words[0]);
-    Layout layout{.ranks = std::max(gpus, 2)};
-    for (int rank = 0; rank < layout.ranks; ++rank) layout.gpus.push_back(gpus > 1 ? rank : 0);
-    return layout;
+    RankPlacement placement{.ranks = std::max(gpus, 2)};
+    for (int rank = 0; rank < placement.ranks; ++rank)
+      placement.gpus.push_back(gpus > 1 ? rank : 0);
+    return placement;
   }
-  Layout layout{{}, std::stoi(words[1]), std::stoi(words[2]), words[3]};
+  RankPlacement placement{{}, std::stoi(words[1]), std::stoi(words[2]), words[3]};
   for (const std::string_view gpu : absl::StrSplit(words[0], ','))
-    layout.gpus.push_back(std::stoi(std::string(gpu)));
-  return layout;
+    placement.gpus.push_back(std::stoi(std::string(gpu)));
+  return placement;
 }
 
-ncclUniqueId ObtainId(const Layout& layout, const Rank& rank, Meeting& meeting) {
+ncclUniqueId ObtainId(const RankPlacement& placement, const Rank& rank, Meeting& meeting) {
   ncclUniqueId id{};
-  if (layout.first_rank == 0) {
+  if (placement.first_rank == 0) {
     id = meeting.NewId(rank);
-    if (rank.index == 0 && !layout.id_file.empty())
-      std::ofstream(layout.id_file).write(id.internal, sizeof id);
-  } else if (!std::ifstream(layout.id_file).read(id.internal, sizeof id)) {
+    if (rank.index == 0 && !placement.id_file.empty())
+      std::ofstream(placement.id_file).write(id.internal, sizeof id);
+  } else if (!std::ifstream(placement.id_file).read(id.internal, sizeof id)) {
     throw std::runtime_error("cannot read NCCL's id");
   }
   return id;
 }
 
-void Exercise(const nccl::Api& nccl, const Layout& layout, int index, Meeting& meeting) {
-  Rank rank(nccl, layout.gpus[index], layout.first_rank + index, layout.ranks,
+void Exercise(const nccl::Api& nccl, const RankPlacement& placement, int index, Meeting& meeting) {
+  Rank rank(nccl, placement.gpus[index], placement.first_rank + index, placement.ranks,
             std::end(kSizes)[-1]);
-  rank.Join(ObtainId(layout, rank, meeting));
+  rank.Join(ObtainId(placement, rank, meeting));
   for (const size_t bytes : kSizes) {
     rank.Refill(bytes);
     rank.Enqueue({bytes});
@@ -73,17 +74,17 @@ void Exercise(const nccl::Api& nccl, const Layout& layout, int index, Meeting& m
   rank.Leave();
 }
 
-int Main(const std::string& library, const Layout& layout) {
-  const auto ranks_here = static_cast<int>(layout.gpus.size());
+int Main(const std::string& library, const RankPlacement& placement) {
+  const auto ranks_here = static_cast<int>(placement.gpus.size());
   return RunRanks(RankKind::kProcesses, ranks_here, [&](int index, Meeting& meeting) {
-    if (layout.gpus == std::vector{0, 0}) {
+    if (placement.gpus == std::vector{0, 0}) {
       // NCCL takes two ranks on one GPU only if they seem to be on two hosts.
       setenv("NCCL_HOSTID", absl::StrCat("self-test-", index).c_str(), 1);
       setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     }
     const nccl::Api nccl = ValueOrThrow(nccl::Api::Load(library));
     try {
-      Exercise(nccl, layout, index, meeting);
+      Exercise(nccl, placement, index, meeting);
     } catch (const std::exception&) {
       if (void* last_error = dlsym(nccl.handle, "ncclGetLastError")) {
         std::printf("warning %s\n",

@@ -10,7 +10,7 @@ namespace nccl_gate::cli {
 namespace {
 
 std::string DescribeProfile(const JudgedProfile& entry) {
-  if (!entry.misfit.empty()) return "does not apply: " + entry.misfit;
+  if (!entry.mismatch.empty()) return "does not apply: " + entry.mismatch;
   const tuner::Profile& profile = entry.profile;
   std::string text = "applies";
   if (profile.measured_under)
@@ -34,7 +34,7 @@ std::string DescribeProfile(const JudgedProfile& entry) {
 }  // namespace
 
 TuningStatus ReadTuningStatus(const Facts& facts, const UserSettings& user, const Plan& plan) {
-  TuningStatus status = {CircumstancesOf(facts, user, plan, net::DescribePlugins(user))};
+  TuningStatus status = {FingerprintOf(facts, user, plan, net::DescribePlugins(user))};
   status.profiles = JudgeProfiles(ReadProfiles(), facts, user, status.here);
   if (plan.verdict() != Verdict::kUnworkable)
     status.why_it_may_pay = WhyTuningMayPay(facts, user, plan);
@@ -44,10 +44,10 @@ TuningStatus ReadTuningStatus(const Facts& facts, const UserSettings& user, cons
 std::string TuningToText(const TuningStatus& status) {
   std::string text;
   for (const JudgedProfile& entry : status.profiles) {
-    absl::StrAppend(&text, "tuning: ", Inert(entry.file.path), " ", Inert(DescribeProfile(entry)),
-                    "\n");
+    absl::StrAppend(&text, "tuning: ", Sanitise(entry.file.path), " ",
+                    Sanitise(DescribeProfile(entry)), "\n");
   }
-  const bool is_tuned = !status.profiles.empty() && status.profiles.front().misfit.empty();
+  const bool is_tuned = !status.profiles.empty() && status.profiles.front().mismatch.empty();
   if (!is_tuned && !status.why_it_may_pay.empty()) {
     absl::StrAppend(&text, "tuning: no profile applies. `nccl-gate tune --install` is likely to ",
                     "pay, because ", status.why_it_may_pay, ".\n");
@@ -58,18 +58,18 @@ std::string TuningToText(const TuningStatus& status) {
 nlohmann::ordered_json TuningToJson(const TuningStatus& status) {
   using Object = nlohmann::ordered_json;
   Object profiles = Object::array();
-  for (const auto& [file, profile, misfit] : status.profiles) {
+  for (const auto& [file, profile, mismatch] : status.profiles) {
     profiles.push_back(
         {{"path", file.path},
-         {"applies", misfit.empty()},
-         {"reason", misfit},
+         {"applies", mismatch.empty()},
+         {"reason", mismatch},
          {"ranks", profile.measured_under ? Object(profile.measured_under->ranks) : Object()},
          {"settings", profile.settings},
          {"memory_bytes", profile.memory_bytes},
          {"host_all_reduce", !profile.host_all_reduce.empty() && tuner::MayUseHostAllReduce()}});
   }
-  const tuner::Circumstances& here = status.here;
-  const tuner::Ties ties = here.ties.value_or(tuner::Ties());
+  const tuner::Fingerprint& here = status.here;
+  const tuner::HostFingerprint host = here.host.value_or(tuner::HostFingerprint());
   return {{"profiles", profiles},
           {"likely_to_pay", !status.why_it_may_pay.empty()},
           {"why", status.why_it_may_pay},
@@ -78,10 +78,10 @@ nlohmann::ordered_json TuningToJson(const TuningStatus& status) {
             {"gpus", here.gpus},
             {"plan", here.plan},
             {"links", here.links},
-            {"driver", ties.driver},
-            {"topology", ties.topology},
-            {"net_plugin", ties.transport},
-            {"variables", ties.variables}}}};
+            {"driver", host.driver},
+            {"topology", host.topology},
+            {"net_plugin", host.transport},
+            {"variables", host.variables}}}};
 }
 
 }  // namespace nccl_gate::cli

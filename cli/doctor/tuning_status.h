@@ -10,7 +10,7 @@
 namespace nccl_gate::cli {
 
 struct TuningStatus {
-  tuner::Circumstances here;
+  tuner::Fingerprint here;
   std::vector<JudgedProfile> profiles;  // Those that a job started from here would find.
   std::string why_it_may_pay;           // Empty where there is no reason to think so.
 };

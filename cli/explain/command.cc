@@ -27,7 +27,7 @@ int ExplainLog(const ExplainOptions& options) {
       ScanLogs(options.paths.empty() ? std::vector<std::string>{"-"} : options.paths, notes);
   LogNotes(notes);
   if (!digest.ok()) return FailInput(digest.status());
-  if (digest->too_many_speakers) Log("the logs have too many processes to tell all of them apart");
+  if (digest->too_many_processes) Log("the logs have too many processes to tell all of them apart");
   const Explanation explanation = Explain(*digest);
   const auto format = options.json ? ExplanationJson : ExplanationText;
   if (!WriteAll(STDOUT_FILENO, format(*digest, explanation))) {

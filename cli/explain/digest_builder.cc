@@ -16,12 +16,12 @@ namespace {
 constexpr size_t kMostVersions = 16;
 constexpr size_t kMostWarnings = 5;
 constexpr uint64_t kMostWarningsExamined = 20000;
-constexpr size_t kMostSightingsOfASignature = 64;
-constexpr size_t kMostSpeakers = 100000;
-constexpr size_t kMostSpeakersInSightings = 200000;
+constexpr size_t kMostMatchesOfASignature = 64;
+constexpr size_t kMostProcesses = 100000;
+constexpr size_t kMostProcessesInMatches = 200000;
 constexpr size_t kMostPeers = 32;
 constexpr size_t kMostTraits = 1024;
-constexpr size_t kMostTraitsOfASpeaker = 32;
+constexpr size_t kMostTraitsOfAProcess = 32;
 constexpr size_t kMostAddresses = 16384;
 constexpr int kLargestJob = 1 << 20;
 
@@ -81,8 +81,8 @@ bool SameButForNumbers(std::string_view a, std::string_view b) {
   return without_numbers(a) == without_numbers(b);
 }
 
-Excerpt ExcerptAt(const DigestBuilder::Place& place, uint32_t speaker, std::string_view text) {
-  return {place.line, OnOneLine(text), speaker, LogLine(place.log, place.at).Time()};
+Excerpt ExcerptAt(const DigestBuilder::Place& place, uint32_t process, std::string_view text) {
+  return {place.line, OnOneLine(text), process, LogLine(place.log, place.at).Time()};
 }
 
 // The first one read stays, unless the times show that another came before it.
@@ -167,36 +167,36 @@ std::vector<std::string_view> DigestBuilder::Phrases() const {
   if (!anchor.clues.empty()) MatchClues(anchor, place);
 }
 
-uint32_t DigestBuilder::Intern(const SpeakerView& speaker) {
+uint32_t DigestBuilder::Intern(const ProcessView& process) {
   const auto file = static_cast<uint32_t>(digest_.files.size() - 1);
-  size_t hash = std::hash<std::string_view>()(speaker.host);
-  for (const int part : {static_cast<int>(file), speaker.pid, speaker.device, speaker.rank,
-                         speaker.communicator_size, speaker.task}) {
+  size_t hash = std::hash<std::string_view>()(process.host);
+  for (const int part : {static_cast<int>(file), process.pid, process.device, process.rank,
+                         process.communicator_size, process.task}) {
     hash = (hash ^ (hash >> 32) ^ static_cast<uint32_t>(part)) * 0x9E3779B97F4A7C15;
   }
-  if (const std::optional<uint32_t> known = speaker_of_hash_.Find(hash)) return *known;
-  const bool is_full = digest_.speakers.size() >= kMostSpeakers;
-  // Past the limit a file has one speaker more, who stands for all the rest.
-  if (is_full && (!speaker.host.empty() || speaker.pid != kUntold || speaker.rank != kUntold ||
-                  speaker.task != kUntold)) {
-    digest_.too_many_speakers = true;
+  if (const std::optional<uint32_t> known = process_of_hash_.Find(hash)) return *known;
+  const bool is_full = digest_.processes.size() >= kMostProcesses;
+  // Past the limit a file has one process more, who stands for all the rest.
+  if (is_full && (!process.host.empty() || process.pid != kUnknown || process.rank != kUnknown ||
+                  process.task != kUnknown)) {
+    digest_.too_many_processes = true;
     return Intern({});
   }
-  digest_.speakers.push_back({{file, std::string(speaker.host), speaker.pid, speaker.device,
-                               speaker.rank, speaker.communicator_size, speaker.task}});
-  recent_sightings_.emplace_back(UINT32_MAX, UINT32_MAX);
-  const auto index = static_cast<uint32_t>(digest_.speakers.size() - 1);
-  speaker_of_hash_.Add(hash, index);
+  digest_.processes.push_back({{file, std::string(process.host), process.pid, process.device,
+                                process.rank, process.communicator_size, process.task}});
+  recent_matches_.emplace_back(UINT32_MAX, UINT32_MAX);
+  const auto index = static_cast<uint32_t>(digest_.processes.size() - 1);
+  process_of_hash_.Add(hash, index);
   return index;
 }
 
 uint32_t DigestBuilder::Subject(const LogLine& line) {
-  const SpeakerView subject = line.Subject();
+  const ProcessView subject = line.Subject();
   // Containers on different hosts have the same pids.
-  if (summary_speaker_ && subject.pid != kUntold && subject.host.empty()) {
-    const Speaker& summed_up = digest_.speakers[*summary_speaker_].who;
+  if (summary_process_ && subject.pid != kUnknown && subject.host.empty()) {
+    const LogProcess& summed_up = digest_.processes[*summary_process_].who;
     if (summed_up.pid == subject.pid && summed_up.file + 1 == digest_.files.size()) {
-      return *summary_speaker_;
+      return *summary_process_;
     }
   }
   return Intern(subject);
@@ -204,25 +204,25 @@ uint32_t DigestBuilder::Subject(const LogLine& line) {
 
 void DigestBuilder::NoteSign(Sign sign, const Place& place) {
   const LogLine line(place.log, place.at);
-  const uint32_t speaker = sign == kCrash ? Subject(line) : Intern(line.Writer());
-  if (digest_.speakers[speaker].signs[sign]) return;
-  digest_.speakers[speaker].signs.set(sign);
+  const uint32_t process = sign == kCrash ? Subject(line) : Intern(line.Writer());
+  if (digest_.processes[process].signs[sign]) return;
+  digest_.processes[process].signs.set(sign);
   std::optional<Excerpt>& first = digest_.signs[sign];
   if (!first || ComesBefore(place, *first)) {
-    first = ExcerptAt(place, speaker, LogMessage::Around(place.log, place.at).with_origin);
+    first = ExcerptAt(place, process, LogMessage::Around(place.log, place.at).with_origin);
   }
 }
 
-void DigestBuilder::NoteTrait(uint32_t speaker, const Trait& trait, const Place& place) {
-  std::vector<uint16_t>& traits = digest_.speakers[speaker].traits;
+void DigestBuilder::NoteTrait(uint32_t process, const Trait& trait, const Place& place) {
+  std::vector<uint16_t>& traits = digest_.processes[process].traits;
   auto known = index_of_trait_.find(trait);
   if (known == index_of_trait_.end()) {
     if (digest_.traits.size() >= kMostTraits) return;
     known = index_of_trait_.emplace(trait, digest_.traits.size()).first;
     digest_.traits.emplace_back(
-        trait, ExcerptAt(place, speaker, LogMessage::Around(place.log, place.at).text));
+        trait, ExcerptAt(place, process, LogMessage::Around(place.log, place.at).text));
   }
-  if (traits.size() < kMostTraitsOfASpeaker &&
+  if (traits.size() < kMostTraitsOfAProcess &&
       std::find(traits.begin(), traits.end(), known->second) == traits.end()) {
     traits.push_back(known->second);
   }
@@ -234,15 +234,14 @@ void DigestBuilder::MatchClues(const Anchor& anchor, const Place& place) {
   const size_t hash = std::hash<std::string_view>()(message.with_origin) +
                       static_cast<size_t>(&anchor - anchors_.data());
   RecentMessage& recent = recent_messages_[hash % recent_messages_.size()];
-  if (std::exchange(recent.hash, hash) != hash)
-    FindSightings(anchor, place, message, recent.sightings);
-  for (const size_t index : recent.sightings) {
-    NoteSighting(digest_.sightings[index], place, message);
+  if (std::exchange(recent.hash, hash) != hash) FindMatches(anchor, place, message, recent.matches);
+  for (const size_t index : recent.matches) {
+    NoteMatch(digest_.matches[index], place, message);
   }
 }
 
-void DigestBuilder::FindSightings(const Anchor& anchor, const Place& place,
-                                  const LogMessage& message, std::vector<size_t>& found) {
+void DigestBuilder::FindMatches(const Anchor& anchor, const Place& place, const LogMessage& message,
+                                std::vector<size_t>& found) {
   found.clear();
   // The gate's advice quotes messages.
   if (absl::StrContains(message.text, "nccl-gate: ") &&
@@ -255,7 +254,7 @@ void DigestBuilder::FindSightings(const Anchor& anchor, const Place& place,
   const std::string_view text = is_cuda ? joined : message.text;
   const Location location = message.location();
   for (const size_t index : anchor.clues) {
-    auto& [cause, signature, sightings] = clues_[index];
+    auto& [cause, signature, matches] = clues_[index];
     if (!signature->MatchesRest(text)) continue;
     if (!MayBeAtSite(location, signature->site)) {
       if (location.file.empty() && !digest_.unplaced_error) {
@@ -263,40 +262,39 @@ void DigestBuilder::FindSightings(const Anchor& anchor, const Place& place,
       }
       continue;
     }
-    const auto known = std::find_if(sightings.begin(), sightings.end(), [&](size_t sighting) {
-      return digest_.sightings[sighting].location == location;
+    const auto known = std::find_if(matches.begin(), matches.end(), [&](size_t match) {
+      return digest_.matches[match].location == location;
     });
-    if (known != sightings.end()) {
+    if (known != matches.end()) {
       found.push_back(*known);
-    } else if (sightings.size() < kMostSightingsOfASignature) {
-      found.push_back(sightings.emplace_back(digest_.sightings.size()));
-      digest_.sightings.push_back({cause, signature, signature->certainty, location});
+    } else if (matches.size() < kMostMatchesOfASignature) {
+      found.push_back(matches.emplace_back(digest_.matches.size()));
+      digest_.matches.push_back({cause, signature, signature->certainty, location});
     }
   }
 }
 
-void DigestBuilder::NoteSighting(Sighting& sighting, const Place& place,
-                                 const LogMessage& message) {
+void DigestBuilder::NoteMatch(Match& match, const Place& place, const LogMessage& message) {
   const LogLine line(place.log, place.at);
-  const uint32_t speaker = message.origin.empty() ? Subject(line) : Intern(line.Writer());
-  const bool is_first = sighting.count++ == 0;
+  const uint32_t process = message.origin.empty() ? Subject(line) : Intern(line.Writer());
+  const bool is_first = match.count++ == 0;
   // Most lines of a flood repeat what their writer has just said.
-  const auto index = static_cast<uint32_t>(&sighting - digest_.sightings.data());
-  auto& [latest, before] = recent_sightings_[speaker];
+  const auto index = static_cast<uint32_t>(&match - digest_.matches.data());
+  auto& [latest, before] = recent_matches_[process];
   if (latest == index || before == index) return;
   before = std::exchange(latest, index);
   if (!is_first &&
-      (sighting.speakers.contains(speaker) || speakers_in_sightings_ >= kMostSpeakersInSightings)) {
+      (match.processes.contains(process) || processes_in_matches_ >= kMostProcessesInMatches)) {
     return;
   }
-  sighting.speakers.insert(speaker);
-  ++speakers_in_sightings_;
-  if (is_first || ComesBefore(place, sighting.excerpt)) {
-    sighting.excerpt = ExcerptAt(place, speaker, message.with_origin);
+  match.processes.insert(process);
+  ++processes_in_matches_;
+  if (is_first || ComesBefore(place, match.excerpt)) {
+    match.excerpt = ExcerptAt(place, process, message.with_origin);
   }
   const std::string peer(PeerIn(message.text));
-  if (!peer.empty() && (sighting.peers.size() < kMostPeers || sighting.peers.contains(peer))) {
-    ++sighting.peers[peer];
+  if (!peer.empty() && (match.peers.size() < kMostPeers || match.peers.contains(peer))) {
+    ++match.peers[peer];
   }
 }
 
@@ -313,13 +311,13 @@ void DigestBuilder::ReadVersion(const Place& place, std::string_view text) {
 // "rank 8 version 22105 rank 0 version 22602".
 void DigestBuilder::ReadVersionMismatch(const Place& place, std::string_view text) {
   const std::string_view theirs = UpToLineEnd(text);
-  const auto note = [&](SpeakerView speaker, std::string_view side) {
+  const auto note = [&](ProcessView process, std::string_view side) {
     const int version = NumberAfter(side, " version ");
-    if (speaker.rank == kUntold) speaker.rank = NumberAfter(side, "rank ");
-    if (speaker.rank == kUntold || version == kUntold) return;
-    NoteTrait(Intern(speaker), {kRelease, FormatNcclVersion(version)}, place);
+    if (process.rank == kUnknown) process.rank = NumberAfter(side, "rank ");
+    if (process.rank == kUnknown || version == kUnknown) return;
+    NoteTrait(Intern(process), {kRelease, FormatNcclVersion(version)}, place);
   };
-  note({.communicator_size = Speaker::kHearsay}, theirs);
+  note({.communicator_size = LogProcess::kHearsay}, theirs);
   note(LogLine(place.log, place.at).Writer(), FromLast(theirs.substr(0, 64), " rank "));
 }
 
@@ -341,19 +339,19 @@ void DigestBuilder::ReadWarning(const Place& place, std::string_view text) {
 void DigestBuilder::NoteRank(const Place& place, int rank, int size) {
   if (size > kLargestJob || size < std::max(digest_.largest_communicator, 1)) return;
   digest_.largest_communicator = size;
-  if (rank == kUntold || rank >= size) return;
-  SpeakerView speaker = LogLine(place.log, place.at).Writer();
-  if (speaker.rank == kUntold) {
-    speaker.rank = rank;
-    speaker.communicator_size = size;
+  if (rank == kUnknown || rank >= size) return;
+  ProcessView process = LogLine(place.log, place.at).Writer();
+  if (process.rank == kUnknown) {
+    process.rank = rank;
+    process.communicator_size = size;
   }
-  Intern(speaker);
+  Intern(process);
 }
 
 // "comm 0x1 rank 3 nranks 64".
 void DigestBuilder::ReadNcclRank(const Place& place, std::string_view text) {
   const int rank = NumberAfter(FromLast(TextBefore(place, 16), " rank "), " rank ");
-  if (rank != kUntold) NoteRank(place, rank, NumberAfter(text, ""));
+  if (rank != kUnknown) NoteRank(place, rank, NumberAfter(text, ""));
 }
 
 // vLLM's "world_size=2 rank=0", and PyTorch's "(world_size=8, worker_count=4".
@@ -366,7 +364,7 @@ void DigestBuilder::ReadFrameworkRank(const Place& place, std::string_view text)
 
 // "63/64 clients joined".
 void DigestBuilder::ReadJoinedCount(const Place& place, std::string_view text) {
-  NoteRank(place, kUntold, NumberAfter(text.substr(0, 16), "/"));
+  NoteRank(place, kUnknown, NumberAfter(text.substr(0, 16), "/"));
 }
 
 // torchrun's lines "host : NAME", "rank : 37 (local_rank: 5)" and "exitcode : -9 (pid: 4133)".
@@ -374,8 +372,8 @@ void DigestBuilder::ReadLauncherSummary(const Place& place, std::string_view tex
   const std::string_view before = TextBefore(place, kMostBefore);
   const std::string_view host = absl::StripPrefix(FromLast(before, "host : "), "host : ");
   const int rank = NumberAfter(FromLast(before, "rank : "), "rank : ");
-  if (rank != kUntold) {
-    summary_speaker_ =
+  if (rank != kUnknown) {
+    summary_process_ =
         Intern({.host = LeadingHost(host), .pid = NumberAfter(text, "(pid: "), .rank = rank});
   }
 }
@@ -431,13 +429,13 @@ void DigestBuilder::ReadGateLine(const Place& place, std::string_view text) {
   }
   const bool is_effect = cause == Cause("rank-lost") || cause == Cause("rank-missing");
   auto known = std::find_if(
-      digest_.sightings.begin(), digest_.sightings.end(),
-      [&](const Sighting& other) { return other.signature == nullptr && other.cause == cause; });
-  if (known == digest_.sightings.end()) {
-    known = digest_.sightings.insert(
+      digest_.matches.begin(), digest_.matches.end(),
+      [&](const Match& other) { return other.signature == nullptr && other.cause == cause; });
+  if (known == digest_.matches.end()) {
+    known = digest_.matches.insert(
         known, {*cause, nullptr, is_effect ? Certainty::kLikelyEffect : Certainty::kLikely});
   }
-  NoteSighting(*known, place, {.text = finding, .with_origin = finding});
+  NoteMatch(*known, place, {.text = finding, .with_origin = finding});
 }
 
 }  // namespace nccl_gate

@@ -47,24 +47,24 @@ class DigestBuilder {
   struct Clue {
     Cause cause;
     const Signature* signature;
-    std::vector<size_t> sightings;
+    std::vector<size_t> matches;
   };
   // Failing jobs repeat themselves.
   struct RecentMessage {
     size_t hash = 0;
-    std::vector<size_t> sightings;
+    std::vector<size_t> matches;
   };
 
   Anchor& AnchorFor(std::string_view phrase);
-  uint32_t Intern(const SpeakerView& speaker);
+  uint32_t Intern(const ProcessView& process);
   uint32_t Writer(const Place& place) { return Intern(LogLine(place.log, place.at).Writer()); }
   uint32_t Subject(const LogLine& line);
   void NoteSign(Sign sign, const Place& place);
-  void NoteTrait(uint32_t speaker, const Trait& trait, const Place& place);
-  void NoteSighting(Sighting& sighting, const Place& place, const LogMessage& message);
+  void NoteTrait(uint32_t process, const Trait& trait, const Place& place);
+  void NoteMatch(Match& match, const Place& place, const LogMessage& message);
   void MatchClues(const Anchor& anchor, const Place& place);
-  void FindSightings(const Anchor& anchor, const Place& place, const LogMessage& message,
-                     std::vector<size_t>& found);
+  void FindMatches(const Anchor& anchor, const Place& place, const LogMessage& message,
+                   std::vector<size_t>& found);
 
   void ReadVersion(const Place& place, std::string_view text);
   void ReadVersionMismatch(const Place& place, std::string_view text);
@@ -82,12 +82,12 @@ class DigestBuilder {
 
   std::vector<Anchor> anchors_;
   std::vector<Clue> clues_;
-  IndexByHash speaker_of_hash_;
+  IndexByHash process_of_hash_;
   std::map<Trait, uint16_t> index_of_trait_;
   std::array<RecentMessage, 1024> recent_messages_;
-  std::vector<std::pair<uint32_t, uint32_t>> recent_sightings_;  // Of each speaker.
-  std::optional<uint32_t> summary_speaker_;  // The last that torchrun summed up.
-  size_t speakers_in_sightings_ = 0;
+  std::vector<std::pair<uint32_t, uint32_t>> recent_matches_;  // Of each process.
+  std::optional<uint32_t> summary_process_;                    // The last that torchrun summed up.
+  size_t processes_in_matches_ = 0;
   uint64_t warnings_examined_ = 0;
   LogDigest digest_;
 };

@@ -19,12 +19,12 @@ void KeepTheStrongest(std::vector<LogFinding>& findings) {
 
 std::set<int> Followers(const LogFinding& first, const LogDigest& digest, const Job& job) {
   std::set<int> ranks;
-  for (size_t index = 0; index < digest.speakers.size(); ++index) {
-    if ((digest.speakers[index].signs & kFailureSigns).any())
-      ranks.insert(job.speakers[index].rank);
+  for (size_t index = 0; index < digest.processes.size(); ++index) {
+    if ((digest.processes[index].signs & kFailureSigns).any())
+      ranks.insert(job.processes[index].rank);
   }
-  for (const Sighting& sighting : digest.sightings) {
-    for (const uint32_t speaker : sighting.speakers) ranks.insert(job.speakers[speaker].rank);
+  for (const Match& match : digest.matches) {
+    for (const uint32_t process : match.processes) ranks.insert(job.processes[process].rank);
   }
   const bool is_about_another = first.cause == Cause("rank-lost") ||
                                 first.cause == Cause("rank-missing") ||
@@ -33,7 +33,7 @@ std::set<int> Followers(const LogFinding& first, const LogDigest& digest, const 
     for (const Identity& reporter : first.reporters) ranks.erase(reporter.rank);
   }
   ranks.erase(first.culprit.rank);
-  ranks.erase(kUntold);
+  ranks.erase(kUnknown);
   return ranks;
 }
 
@@ -78,15 +78,15 @@ Explanation Explain(const LogDigest& digest) {
   if (findings.empty() && !ShowsFailure(digest)) {
     for (const auto& [cause, line] : digest.repaired) {
       findings.push_back({cause, Certainty::kCertain, line, "none: the gate has repaired it",
-                          job.speakers[line.speaker]});
+                          job.processes[line.process]});
     }
   }
   if (findings.empty()) {
     explanation.first_failure = FirstFailure(digest);
     const std::set<int> waited = RanksThatWaited(digest, job);
     const auto& first = explanation.first_failure;
-    if (const int rank = first ? job.speakers[first->speaker].rank : kUntold;
-        rank != kUntold && !waited.contains(rank)) {
+    if (const int rank = first ? job.processes[first->process].rank : kUnknown;
+        rank != kUnknown && !waited.contains(rank)) {
       explanation.followers = waited;
     }
     explanation.suspects = FindSuspects(digest);

@@ -10,20 +10,20 @@ namespace {
 
 using Findings = std::vector<LogFinding>;
 
-// Nothing if the sighting does not hold for the releases that the log names.
-std::optional<Certainty> Weigh(const Sighting& sighting, const std::set<int>& versions) {
-  const Signature* signature = sighting.signature;
-  if (signature == nullptr) return sighting.certainty;
+// Nothing if the match does not hold for the releases that the log names.
+std::optional<Certainty> Weigh(const Match& match, const std::set<int>& versions) {
+  const Signature* signature = match.signature;
+  if (signature == nullptr) return match.certainty;
   if (!signature->FitsVersion(versions.empty() ? 0 : *versions.begin())) return std::nullopt;
-  const auto at_site = IsAtSite(sighting.location, signature->site, versions);
+  const auto at_site = IsAtSite(match.location, signature->site, versions);
   if (!at_site) return std::nullopt;
   return std::max(*at_site, signature->certainty);
 }
 
 // "out of memory" means a full GPU, except at the calls where it is known to mean something else.
-bool HasCloserReading(const Sighting& general, const LogDigest& digest) {
+bool HasCloserReading(const Match& general, const LogDigest& digest) {
   if (general.signature == nullptr || general.signature->site != CallSite::kAnywhere) return false;
-  return std::any_of(digest.sightings.begin(), digest.sightings.end(), [&](const Sighting& other) {
+  return std::any_of(digest.matches.begin(), digest.matches.end(), [&](const Match& other) {
     return other.signature != nullptr && other.cause != general.cause &&
            (other.signature->site != CallSite::kAnywhere || other.signature->needs_version) &&
            other.location.file == general.location.file &&
@@ -39,21 +39,21 @@ LogFinding* Find(Findings& findings, Cause cause) {
 }
 
 LogFinding NewFinding(Cause cause, Certainty certainty, const Excerpt& evidence, const Job& job) {
-  return {cause, certainty, evidence, cause->remedy, job.speakers[evidence.speaker]};
+  return {cause, certainty, evidence, cause->remedy, job.processes[evidence.process]};
 }
 
-Findings FoldSightings(const LogDigest& digest, const Job& job) {
+Findings FoldMatches(const LogDigest& digest, const Job& job) {
   Findings findings;
   std::map<Cause, std::map<std::string, int>> peers;
-  for (const Sighting& sighting : digest.sightings) {
-    const std::optional<Certainty> certainty = Weigh(sighting, digest.versions);
-    if (!certainty || HasCloserReading(sighting, digest)) continue;
-    LogFinding found = NewFinding(sighting.cause, *certainty, sighting.excerpt, job);
-    found.count = sighting.count;
-    if (sighting.signature != nullptr && !sighting.signature->remedy.empty()) {
-      found.action = sighting.signature->remedy;
+  for (const Match& match : digest.matches) {
+    const std::optional<Certainty> certainty = Weigh(match, digest.versions);
+    if (!certainty || HasCloserReading(match, digest)) continue;
+    LogFinding found = NewFinding(match.cause, *certainty, match.excerpt, job);
+    found.count = match.count;
+    if (match.signature != nullptr && !match.signature->remedy.empty()) {
+      found.action = match.signature->remedy;
     }
-    LogFinding* known = Find(findings, sighting.cause);
+    LogFinding* known = Find(findings, match.cause);
     if (known == nullptr) {
       known = &findings.emplace_back(found);
     } else if (*certainty < known->certainty) {
@@ -65,11 +65,11 @@ Findings FoldSightings(const LogDigest& digest, const Job& job) {
       if (Precedes(found.evidence, known->evidence, digest)) *known = found;
     }
     if (*certainty == known->certainty) {
-      for (const uint32_t speaker : sighting.speakers)
-        known->reporters.insert(job.speakers[speaker]);
+      for (const uint32_t process : match.processes)
+        known->reporters.insert(job.processes[process]);
     }
-    for (const auto& [peer, count] : sighting.peers) {
-      peers[sighting.cause][Job::HostNamed(peer, digest)] += count;
+    for (const auto& [peer, count] : match.peers) {
+      peers[match.cause][Job::HostNamed(peer, digest)] += count;
     }
   }
   for (LogFinding& finding : findings) {
@@ -86,9 +86,9 @@ Findings FoldSightings(const LogDigest& digest, const Job& job) {
 void ConfirmFullGpu(const LogDigest& digest, Findings& findings) {
   LogFinding* full = Find(findings, Cause("gpu-memory-full"));
   if (full == nullptr || !absl::StrContains(full->evidence.text, catalogue::kCuda)) return;
-  for (const Sighting& sighting : digest.sightings) {
-    if (sighting.cause == full->cause && sighting.certainty == Certainty::kLikelyEffect &&
-        sighting.speakers.contains(full->evidence.speaker)) {
+  for (const Match& match : digest.matches) {
+    if (match.cause == full->cause && match.certainty == Certainty::kLikelyEffect &&
+        match.processes.contains(full->evidence.process)) {
       full->certainty = Certainty::kCertain;
     }
   }
@@ -116,10 +116,11 @@ Identity Common(const std::set<Identity>& identities) {
 Identity FindLostRank(const LogDigest& digest, const Job& job, const std::string& peer) {
   const std::set<int> waited = RanksThatWaited(digest, job);
   std::set<Identity> failed;
-  for (size_t index = 0; index < digest.speakers.size(); ++index) {
-    const Identity& who = job.speakers[index];
-    const Signs& signs = digest.speakers[index].signs;
-    if ((signs[kTraceback] || signs[kCrash]) && who.rank != kUntold && !waited.contains(who.rank)) {
+  for (size_t index = 0; index < digest.processes.size(); ++index) {
+    const Identity& who = job.processes[index];
+    const Signs& signs = digest.processes[index].signs;
+    if ((signs[kTraceback] || signs[kCrash]) && who.rank != kUnknown &&
+        !waited.contains(who.rank)) {
       failed.insert(who);
     }
   }
@@ -153,9 +154,9 @@ void BlameLostRank(const LogDigest& digest, const Job& job, Findings& findings) 
     if (KilledOutOfTheBlue(*lost, digest, job)) {
       // Its launcher may say so several times, and name the rank only once.
       for (const Identity& victim : lost->reporters) {
-        if (lost->culprit.rank == kUntold && victim.rank != kUntold) lost->culprit = victim;
+        if (lost->culprit.rank == kUnknown && victim.rank != kUnknown) lost->culprit = victim;
       }
-      if (lost->culprit.rank == kUntold) {
+      if (lost->culprit.rank == kUnknown) {
         const std::string& host = lost->culprit.host;
         lost->culprit = FindLostRank(digest, job, host.empty() ? lost->peer : host);
       }
@@ -202,7 +203,7 @@ void BlameDifference(const LogDigest& digest, const Job& job, Findings& findings
   }
   differ->culprit = *rarest.holders.begin();
   for (const auto& [rank, host] : job.hosts) {
-    if (differ->culprit.rank == kUntold && host == differ->culprit.host)
+    if (differ->culprit.rank == kUnknown && host == differ->culprit.host)
       differ->culprit.rank = rank;
   }
 }
@@ -235,7 +236,7 @@ void InferFromCircumstances(const LogDigest& digest, const Job& job, Findings& f
 void NameVictimOfFullHost(Findings& findings) {
   LogFinding* full = Find(findings, Cause("host-memory-full"));
   const LogFinding* lost = Find(findings, Cause("rank-lost"));
-  if (full != nullptr && full->culprit.rank == kUntold && lost != nullptr &&
+  if (full != nullptr && full->culprit.rank == kUnknown && lost != nullptr &&
       lost->culprit.is_known()) {
     full->culprit = lost->culprit;
   }
@@ -274,7 +275,7 @@ bool Outranks(const LogFinding& a, const LogFinding& b, const LogDigest& digest)
 }  // namespace
 
 std::vector<LogFinding> FindCauses(const LogDigest& digest, const Job& job) {
-  Findings findings = FoldSightings(digest, job);
+  Findings findings = FoldMatches(digest, job);
   ConfirmFullGpu(digest, findings);
   TellPinningFromSpace(digest, findings);
   BlameDifference(digest, job, findings);
@@ -297,19 +298,18 @@ std::vector<LogFinding> FindCauses(const LogDigest& digest, const Job& job) {
 
 std::set<int> RanksThatWaited(const LogDigest& digest, const Job& job) {
   std::set<int> ranks;
-  for (size_t index = 0; index < digest.speakers.size(); ++index) {
-    const Signs& signs = digest.speakers[index].signs;
+  for (size_t index = 0; index < digest.processes.size(); ++index) {
+    const Signs& signs = digest.processes[index].signs;
     if (signs[kCollectiveTimeout] || signs[kRefusedConnection])
-      ranks.insert(job.speakers[index].rank);
+      ranks.insert(job.processes[index].rank);
   }
-  for (const Sighting& sighting : digest.sightings) {
-    if (sighting.certainty < Certainty::kCertainEffect &&
-        sighting.cause != Cause("rdma-unreachable")) {
+  for (const Match& match : digest.matches) {
+    if (match.certainty < Certainty::kCertainEffect && match.cause != Cause("rdma-unreachable")) {
       continue;
     }
-    for (const uint32_t speaker : sighting.speakers) ranks.insert(job.speakers[speaker].rank);
+    for (const uint32_t process : match.processes) ranks.insert(job.processes[process].rank);
   }
-  ranks.erase(kUntold);
+  ranks.erase(kUnknown);
   return ranks;
 }
 
@@ -317,7 +317,7 @@ bool Precedes(const Excerpt& a, const Excerpt& b, const LogDigest& digest) {
   if (a.time && b.time && a.time->microseconds != b.time->microseconds) {
     return a.time->microseconds < b.time->microseconds;
   }
-  return digest.speakers[a.speaker].who.file == digest.speakers[b.speaker].who.file &&
+  return digest.processes[a.process].who.file == digest.processes[b.process].who.file &&
          a.line < b.line;
 }
 
@@ -325,7 +325,7 @@ bool ShowsFailure(const LogDigest& digest) {
   for (size_t sign = 0; sign < kSignCount; ++sign) {
     if (kFailureSigns[sign] && digest.signs[sign]) return true;
   }
-  return !digest.sightings.empty();
+  return !digest.matches.empty();
 }
 
 }  // namespace nccl_gate

@@ -29,11 +29,11 @@ class Consensus {
 };
 
 struct Draft {
-  const Speaker* who;
+  const LogProcess* who;
   std::string_view host;
   int rank;
 
-  bool wrote_its_file() const { return who->communicator_size != Speaker::kHearsay; }
+  bool wrote_its_file() const { return who->communicator_size != LogProcess::kHearsay; }
 };
 
 // Ray names a host by its address, and torchrun by its full name.
@@ -50,17 +50,17 @@ void FillHostsByProcess(std::vector<Draft>& drafts) {
   Consensus<uint32_t, std::string_view> by_file;
   Consensus<int, std::string_view> by_pid;
   for (const auto& [who, host, rank] : drafts) {
-    if (host.empty() || who->pid == kUntold) continue;
+    if (host.empty() || who->pid == kUnknown) continue;
     by_file_and_pid.Add({who->file, who->pid}, host);
     by_file.Add(who->file, host);
     by_pid.Add(who->pid, host);
   }
   for (Draft& draft : drafts) {
-    const Speaker& who = *draft.who;
-    if (who.pid != kUntold) {
+    const LogProcess& who = *draft.who;
+    if (who.pid != kUnknown) {
       by_file_and_pid.Fill({who.file, who.pid}, draft.host, {});
       by_pid.Fill(who.pid, draft.host, {});
-    } else if (draft.rank == kUntold && who.task == kUntold && draft.wrote_its_file()) {
+    } else if (draft.rank == kUnknown && who.task == kUnknown && draft.wrote_its_file()) {
       by_file.Fill(who.file, draft.host, {});
     }
   }
@@ -74,13 +74,13 @@ void FillRanksByProcess(std::vector<Draft>& drafts) {
   };
   Consensus<Process, int> by_process;
   for (const Draft& draft : drafts) {
-    if (draft.rank == kUntold || draft.who->pid == kUntold) continue;
+    if (draft.rank == kUnknown || draft.who->pid == kUnknown) continue;
     by_process.Add(process(draft, draft.who->device), draft.rank);
-    by_process.Add(process(draft, kUntold), draft.rank);
+    by_process.Add(process(draft, kUnknown), draft.rank);
   }
   for (Draft& draft : drafts) {
-    by_process.Fill(process(draft, draft.who->device), draft.rank, kUntold);
-    by_process.Fill(process(draft, kUntold), draft.rank, kUntold);
+    by_process.Fill(process(draft, draft.who->device), draft.rank, kUnknown);
+    by_process.Fill(process(draft, kUnknown), draft.rank, kUnknown);
   }
 }
 
@@ -89,19 +89,19 @@ void FillRanksByTaskAndFile(std::vector<Draft>& drafts, const LogDigest& digest)
   Consensus<uint32_t, int> pid_of_file;
   bool tasks_are_ranks = true;
   for (const Draft& draft : drafts) {
-    if (draft.who->pid != kUntold) pid_of_file.Add(draft.who->file, draft.who->pid);
-    if (draft.rank == kUntold || !draft.wrote_its_file()) continue;
+    if (draft.who->pid != kUnknown) pid_of_file.Add(draft.who->file, draft.who->pid);
+    if (draft.rank == kUnknown || !draft.wrote_its_file()) continue;
     by_file.Add(draft.who->file, draft.rank);
-    tasks_are_ranks &= draft.who->task == kUntold || draft.who->task == draft.rank;
+    tasks_are_ranks &= draft.who->task == kUnknown || draft.who->task == draft.rank;
   }
   for (Draft& draft : drafts) {
     const uint32_t file = draft.who->file;
-    if (draft.rank == kUntold && tasks_are_ranks) draft.rank = draft.who->task;
-    int only_pid = kUntold;
-    pid_of_file.Fill(file, only_pid, kUntold);
-    if (pid_of_file.Has(file) && only_pid == kUntold) continue;
-    by_file.Fill(file, draft.rank, kUntold);
-    if (draft.rank == kUntold && !by_file.Has(file))
+    if (draft.rank == kUnknown && tasks_are_ranks) draft.rank = draft.who->task;
+    int only_pid = kUnknown;
+    pid_of_file.Fill(file, only_pid, kUnknown);
+    if (pid_of_file.Has(file) && only_pid == kUnknown) continue;
+    by_file.Fill(file, draft.rank, kUnknown);
+    if (draft.rank == kUnknown && !by_file.Has(file))
       draft.rank = RankInFileName(digest.files[file]);
   }
 }
@@ -109,7 +109,7 @@ void FillRanksByTaskAndFile(std::vector<Draft>& drafts, const LogDigest& digest)
 void FillHostsByRank(std::vector<Draft>& drafts) {
   Consensus<int, std::string_view> by_rank;
   for (const Draft& draft : drafts) {
-    if (draft.rank != kUntold && !draft.host.empty()) by_rank.Add(draft.rank, draft.host);
+    if (draft.rank != kUnknown && !draft.host.empty()) by_rank.Add(draft.rank, draft.host);
   }
   for (Draft& draft : drafts) by_rank.Fill(draft.rank, draft.host, {});
 }
@@ -137,11 +137,11 @@ bool Disagree(const std::string& name, const Holders& holders) {
 
 Holders HoldersOf(const std::string& name, const LogDigest& digest, const Job& job) {
   Holders holders;
-  for (size_t index = 0; index < digest.speakers.size(); ++index) {
-    Identity identity = job.speakers[index];
+  for (size_t index = 0; index < digest.processes.size(); ++index) {
+    Identity identity = job.processes[index];
     // A framework may load two releases in one process, and only some ranks name theirs.
-    if (name == kRelease && !identity.host.empty()) identity.rank = kUntold;
-    for (const uint16_t trait : digest.speakers[index].traits) {
+    if (name == kRelease && !identity.host.empty()) identity.rank = kUnknown;
+    for (const uint16_t trait : digest.processes[index].traits) {
       const auto& [its_name, value] = digest.traits[trait].first;
       if (its_name == name && identity.is_known()) holders[identity].insert(value);
     }
@@ -150,10 +150,10 @@ Holders HoldersOf(const std::string& name, const LogDigest& digest, const Job& j
   const SettingEntry* setting = FindSetting(name);
   if (setting == nullptr || setting->agreement != Agreement::kJob) return holders;
   const Holders logged_from_the_start = HoldersOf(kNetwork, digest, job);
-  for (size_t index = 0; index < digest.speakers.size(); ++index) {
-    if (digest.speakers[index].signs[kInitEnded] &&
-        logged_from_the_start.contains(job.speakers[index])) {
-      holders.try_emplace(job.speakers[index], std::set<std::string>{kUnset});
+  for (size_t index = 0; index < digest.processes.size(); ++index) {
+    if (digest.processes[index].signs[kInitEnded] &&
+        logged_from_the_start.contains(job.processes[index])) {
+      holders.try_emplace(job.processes[index], std::set<std::string>{kUnset});
     }
   }
   return holders;
@@ -198,28 +198,28 @@ std::vector<Difference> FindDifferences(const LogDigest& digest, const Job& job)
 Job Job::From(const LogDigest& digest) {
   Job job{.size = digest.largest_communicator};
   // With a higher rank in a launcher's prefix, no communicator of the log spans the job.
-  for (const SpeakerRecord& speaker : digest.speakers) {
-    if (speaker.who.communicator_size == 0 && speaker.who.rank >= job.size) job.size = 0;
+  for (const ProcessRecord& process : digest.processes) {
+    if (process.who.communicator_size == 0 && process.who.rank >= job.size) job.size = 0;
   }
   std::vector<Draft> drafts;
-  drafts.reserve(digest.speakers.size());
-  for (const SpeakerRecord& speaker : digest.speakers) {
-    const Speaker& who = speaker.who;
+  drafts.reserve(digest.processes.size());
+  for (const ProcessRecord& process : digest.processes) {
+    const LogProcess& who = process.who;
     const bool counts_in_job = who.communicator_size <= 0 || who.communicator_size == job.size;
-    drafts.push_back({&who, ShortHost(who.host, digest), counts_in_job ? who.rank : kUntold});
+    drafts.push_back({&who, ShortHost(who.host, digest), counts_in_job ? who.rank : kUnknown});
   }
   FillHostsByProcess(drafts);
   FillRanksByProcess(drafts);
   FillRanksByTaskAndFile(drafts, digest);
   FillHostsByRank(drafts);
 
-  job.speakers.reserve(drafts.size());
+  job.processes.reserve(drafts.size());
   for (const Draft& draft : drafts) {
-    job.speakers.push_back({std::string(draft.host), draft.rank});
-    if (draft.rank == kUntold) continue;
+    job.processes.push_back({std::string(draft.host), draft.rank});
+    if (draft.rank == kUnknown) continue;
     if (std::string& host = job.hosts[draft.rank]; host.empty()) host = draft.host;
   }
-  if (2 * std::ssize(job.hosts) >= job.size && !digest.too_many_speakers) {
+  if (2 * std::ssize(job.hosts) >= job.size && !digest.too_many_processes) {
     for (int rank = 0; rank < job.size; ++rank) {
       if (!job.hosts.contains(rank)) job.absent.push_back(rank);
     }
@@ -240,10 +240,10 @@ std::string Job::ExpectedHost(int rank) const {
     by_host.Add(host, other / per_host);
   }
   std::string host;
-  int block = kUntold;
+  int block = kUnknown;
   by_block.Fill(rank / per_host, host, {});
-  by_host.Fill(host, block, kUntold);
-  return block == kUntold ? std::string() : host;
+  by_host.Fill(host, block, kUnknown);
+  return block == kUnknown ? std::string() : host;
 }
 
 std::string Job::HostNamed(const std::string& peer, const LogDigest& digest) {

@@ -13,9 +13,9 @@ namespace nccl_gate {
 
 struct Identity {
   std::string host;  // Empty: not known.
-  int rank = kUntold;
+  int rank = kUnknown;
 
-  bool is_known() const { return !host.empty() || rank != kUntold; }
+  bool is_known() const { return !host.empty() || rank != kUnknown; }
   auto operator<=>(const Identity&) const = default;
 };
 
@@ -41,7 +41,7 @@ struct Job {
   // The host that a message calls `peer`, by its address or its full name.
   static std::string HostNamed(const std::string& peer, const LogDigest& digest);
 
-  std::vector<Identity> speakers;    // One for each of the digest's.
+  std::vector<Identity> processes;   // One for each of the digest's.
   int size = 0;                      // 0: not known.
   std::map<int, std::string> hosts;  // Of every rank that appears.
   std::vector<int> absent;           // Only if at least half appear: less is an excerpt.

@@ -10,14 +10,14 @@ using Json = nlohmann::ordered_json;
 
 void AddIdentity(const Identity& identity, Json& json) {
   if (!identity.host.empty()) json["host"] = identity.host;
-  if (identity.rank != kUntold) json["rank"] = identity.rank;
+  if (identity.rank != kUnknown) json["rank"] = identity.rank;
 }
 
 void AddGroup(const std::set<Identity>& group, Json& json) {
   std::set<int> ranks;
   std::set<std::string> hosts;
   for (const auto& [host, rank] : group) {
-    if (rank != kUntold) ranks.insert(rank);
+    if (rank != kUnknown) ranks.insert(rank);
     if (!host.empty()) hosts.insert(host);
   }
   json["ranks"] = ranks;
@@ -26,14 +26,14 @@ void AddGroup(const std::set<Identity>& group, Json& json) {
 
 void AddPlace(const Excerpt& excerpt, const LogDigest& digest, Json& json) {
   json["line"] = excerpt.line;
-  json["file"] = digest.files[digest.speakers[excerpt.speaker].who.file];
+  json["file"] = digest.files[digest.processes[excerpt.process].who.file];
   if (excerpt.time) json["time"] = excerpt.time->text;
 }
 
 Json ExcerptToJson(const Excerpt& excerpt, const LogDigest& digest, const Job& job) {
   Json json = {{"text", excerpt.text}};
   AddPlace(excerpt, digest, json);
-  AddIdentity(job.speakers[excerpt.speaker], json);
+  AddIdentity(job.processes[excerpt.process], json);
   return json;
 }
 

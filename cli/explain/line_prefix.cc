@@ -21,8 +21,8 @@ size_t Last(std::string_view text, char c) {
 bool IsHostCharacter(char c) { return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_'; }
 
 int TakeLeadingNumber(std::string_view& text) {
-  if (text.empty() || !absl::ascii_isdigit(text[0])) return kUntold;
-  int number = kUntold;
+  if (text.empty() || !absl::ascii_isdigit(text[0])) return kUnknown;
+  int number = kUnknown;
   text.remove_prefix(std::from_chars(text.begin(), text.end(), number).ptr - text.data());
   return number;
 }
@@ -49,47 +49,47 @@ std::string_view After(std::string_view text, std::string_view label) {
 }
 
 // "HOST:PID:THREAD " before "[DEVICE]".
-bool ReadNcclHeader(std::string_view text, SpeakerView& speaker) {
-  if (!absl::ConsumeSuffix(&text, " ") || TakeTrailingNumber(text) == kUntold ||
+bool ReadNcclHeader(std::string_view text, ProcessView& process) {
+  if (!absl::ConsumeSuffix(&text, " ") || TakeTrailingNumber(text) == kUnknown ||
       !absl::ConsumeSuffix(&text, ":")) {
     return false;
   }
   const int pid = TakeTrailingNumber(text);
-  if (pid == kUntold || !absl::ConsumeSuffix(&text, ":")) return false;
+  if (pid == kUnknown || !absl::ConsumeSuffix(&text, ":")) return false;
   // A time of day has the same shape.
   const std::string_view host = TrailingHost(text);
   if (host.empty() || (host.size() <= 2 && absl::ascii_isdigit(host[0]))) return false;
-  speaker.host = host;
-  speaker.pid = pid;
+  process.host = host;
+  process.pid = pid;
   return true;
 }
 
 // Ray's "(Worker pid=7, ip=192.0.2.1)" and vLLM's "(VllmWorker rank=1 pid=7)" and "(Worker_TP1 ".
-void ReadWorkerLabel(std::string_view text, SpeakerView& speaker) {
+void ReadWorkerLabel(std::string_view text, ProcessView& process) {
   const size_t at = text.rfind(" pid=");
   if (at == kAbsent) return;
   std::string_view name = text.substr(0, at);
   text.remove_prefix(at + 5);
-  speaker.pid = TakeLeadingNumber(text);
-  if (absl::ConsumePrefix(&text, ", ip=")) speaker.host = LeadingHost(text);
+  process.pid = TakeLeadingNumber(text);
+  if (absl::ConsumePrefix(&text, ", ip=")) process.host = LeadingHost(text);
   const int number = TakeTrailingNumber(name);
-  if (name.ends_with(" rank=") || name.ends_with("Worker_TP")) speaker.task = number;
+  if (name.ends_with(" rank=") || name.ends_with("Worker_TP")) process.task = number;
 }
 
 // What follows a '['. Launchers write "[rank3]", "[1,3]<stdout>" and "[pod/NAME/CONTAINER]".
-void ReadBracket(std::string_view text, SpeakerView& speaker) {
+void ReadBracket(std::string_view text, ProcessView& process) {
   if (absl::ConsumePrefix(&text, "rank")) {
     const int rank = TakeLeadingNumber(text);
-    if (text.starts_with(']') && speaker.rank == kUntold) speaker.rank = rank;
+    if (text.starts_with(']') && process.rank == kUnknown) process.rank = rank;
   } else if (absl::ConsumePrefix(&text, "Rank ")) {
     // PyTorch's rank within a group, which is most often the whole job.
     const int rank = TakeLeadingNumber(text);
-    if (text.starts_with(']')) speaker.task = rank;
+    if (text.starts_with(']')) process.task = rank;
   } else if (absl::ConsumePrefix(&text, "pod/")) {
-    if (speaker.host.empty()) speaker.host = LeadingHost(text);
-  } else if (TakeLeadingNumber(text) != kUntold && absl::ConsumePrefix(&text, ",")) {
+    if (process.host.empty()) process.host = LeadingHost(text);
+  } else if (TakeLeadingNumber(text) != kUnknown && absl::ConsumePrefix(&text, ",")) {
     const int task = TakeLeadingNumber(text);
-    if (text.starts_with("]<std")) speaker.task = task;
+    if (text.starts_with("]<std")) process.task = task;
   }
 }
 
@@ -151,39 +151,39 @@ LogLine::LogLine(std::string_view log, size_t at) : rest_(log.substr(at, kMostAf
   before_.remove_prefix(previous_end + 1);
 }
 
-SpeakerView LogLine::Writer() const {
-  SpeakerView speaker;
+ProcessView LogLine::Writer() const {
+  ProcessView process;
   // From the right, because a line may be several that ran together.
   for (size_t at = before_.size(); (at = Last(before_.substr(0, at), '[')) != kAbsent;) {
     std::string_view inside = before_.substr(at + 1);
     const int device = TakeLeadingNumber(inside);
-    SpeakerView header;
-    if (device == kUntold || !inside.starts_with("] ") ||
+    ProcessView header;
+    if (device == kUnknown || !inside.starts_with("] ") ||
         !ReadNcclHeader(before_.substr(0, at), header)) {
-      ReadBracket(before_.substr(at + 1), speaker);
-    } else if (speaker.pid == kUntold) {
-      speaker.host = header.host;
-      speaker.pid = header.pid;
-      speaker.device = device;
+      ReadBracket(before_.substr(at + 1), process);
+    } else if (process.pid == kUnknown) {
+      process.host = header.host;
+      process.pid = header.pid;
+      process.device = device;
     } else {
-      return speaker;
+      return process;
     }
   }
-  if (speaker.pid == kUntold) ReadWorkerLabel(before_, speaker);
-  if (!has_start_) return speaker;
+  if (process.pid == kUnknown) ReadWorkerLabel(before_, process);
+  if (!has_start_) return process;
   // srun --label.
   std::string_view start = absl::StripPrefix(before_, " ");
-  if (const int task = TakeLeadingNumber(start); start.starts_with(": ")) speaker.task = task;
+  if (const int task = TakeLeadingNumber(start); start.starts_with(": ")) process.task = task;
   // nccl-tests.
   if (const std::string_view host = LeadingHost(start = absl::StripPrefix(before_, " "));
-      speaker.host.empty() &&
+      process.host.empty() &&
       std::string_view(start.begin() + host.size(), rest_.end()).starts_with(": Test ")) {
-    speaker.host = host;
+    process.host = host;
   }
-  return speaker;
+  return process;
 }
 
-SpeakerView LogLine::Subject() const {
+ProcessView LogLine::Subject() const {
   const std::string_view all(before_.begin(), rest_.end());
   const std::string_view line = all.substr(0, all.find('\n', before_.size()));
   if (const std::string_view slurm = After(line, "srun: error: "); !slurm.empty()) {
@@ -193,9 +193,9 @@ SpeakerView LogLine::Subject() const {
     return {.host = LeadingHost(After(mpi, " on node ")),
             .task = NumberAfter(line, "process rank ")};
   }
-  SpeakerView writer = Writer();
+  ProcessView writer = Writer();
   for (const std::string_view label : {"(pid: ", "received by PID ", "Killed process "}) {
-    if (const int pid = NumberAfter(line, label); pid != kUntold) {
+    if (const int pid = NumberAfter(line, label); pid != kUnknown) {
       return {.host = writer.host, .pid = pid};
     }
   }
@@ -237,7 +237,7 @@ int RankInFileName(std::string_view path) {
   const size_t at = path.rfind("rank");
   // A node's rank and a local rank are not ranks of the job.
   const std::string_view lead = TrailingHost(path.substr(0, at));
-  if (at == kAbsent || lead.ends_with("node_") || lead.ends_with("local_")) return kUntold;
+  if (at == kAbsent || lead.ends_with("node_") || lead.ends_with("local_")) return kUnknown;
   path.remove_prefix(at + 4);
   if (!path.empty() && std::strchr("-_.=", path[0]) != nullptr) path.remove_prefix(1);
   return TakeLeadingNumber(path);

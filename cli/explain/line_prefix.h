@@ -8,14 +8,14 @@
 
 namespace nccl_gate {
 
-// A Speaker that owns no text.
-struct SpeakerView {
+// A LogProcess that owns no text.
+struct ProcessView {
   std::string_view host;
-  int pid = kUntold;
-  int device = kUntold;
-  int rank = kUntold;
+  int pid = kUnknown;
+  int device = kUnknown;
+  int rank = kUnknown;
   int communicator_size = 0;
-  int task = kUntold;
+  int task = kUnknown;
 };
 
 // The line around a position in a cleaned log.
@@ -26,9 +26,9 @@ class LogLine {
 
   LogLine(std::string_view log, size_t at);
 
-  SpeakerView Writer() const;
+  ProcessView Writer() const;
   // The process that a launcher or the kernel reports on, or else the writer.
-  SpeakerView Subject() const;
+  ProcessView Subject() const;
   std::optional<LogTime> Time() const;
 
  private:
@@ -37,7 +37,7 @@ class LogLine {
   bool has_start_ = true;
 };
 
-// The number that directly follows the first `label` in the text, or kUntold.
+// The number that directly follows the first `label` in the text, or kUnknown.
 int NumberAfter(std::string_view text, std::string_view label);
 
 // The host name or address with which the text starts.

@@ -15,22 +15,22 @@
 namespace nccl_gate {
 
 // A number that the log does not tell.
-inline constexpr int kUntold = -1;
+inline constexpr int kUnknown = -1;
 
 // The process that wrote a line, as far as that line tells. One process can be several of these.
-struct Speaker {
+struct LogProcess {
   // For `communicator_size`: another process names this rank, so the file is not its own.
   static constexpr int kHearsay = -1;
 
   uint32_t file = 0;
   std::string host;
-  int pid = kUntold;
-  int device = kUntold;
-  int rank = kUntold;
+  int pid = kUnknown;
+  int device = kUnknown;
+  int rank = kUnknown;
   int communicator_size = 0;  // The one that `rank` counts in. 0: the job.
-  int task = kUntold;         // Slurm's or MPI's, which may be a rank or a launcher of ranks.
+  int task = kUnknown;        // Slurm's or MPI's, which may be a rank or a launcher of ranks.
 
-  bool operator==(const Speaker&) const = default;
+  bool operator==(const LogProcess&) const = default;
 };
 
 struct LogTime {
@@ -43,7 +43,7 @@ struct LogTime {
 struct Excerpt {
   uint64_t line = 0;  // Of its file, from 1.
   std::string text;
-  uint32_t speaker = 0;
+  uint32_t process = 0;
   std::optional<LogTime> time;
 
   bool operator==(const Excerpt&) const = default;
@@ -61,7 +61,7 @@ enum Sign {
   kCollectiveTimeout,
   kCrash,
   kTraceback,
-  // Circumstances.
+  // Fingerprint.
   kFirstCollectiveTimeout,
   kInInitCall,
   kInCollectiveCall,
@@ -82,27 +82,27 @@ using Trait = std::pair<std::string, std::string>;
 inline constexpr const char* kRelease = "NCCL release";
 inline constexpr const char* kNetwork = "network";
 
-struct SpeakerRecord {
-  Speaker who;
+struct ProcessRecord {
+  LogProcess who;
   Signs signs;
   std::vector<uint16_t> traits;  // Indices into the digest's.
 
-  bool operator==(const SpeakerRecord&) const = default;
+  bool operator==(const ProcessRecord&) const = default;
 };
 
 // The messages from one place whose words fit a signature. Whether that place does can depend on a
 // version that the log names later.
-struct Sighting {
+struct Match {
   Cause cause;
   const Signature* signature;  // Null for a line of the gate's own.
   Certainty certainty;
   Location location;
   Excerpt excerpt;  // The earliest.
   uint64_t count = 0;
-  std::set<uint32_t> speakers;
-  std::map<std::string, int> peers;  // The hosts or addresses named, and by how many speakers.
+  std::set<uint32_t> processes;
+  std::map<std::string, int> peers;  // The hosts or addresses named, and by how many processes.
 
-  bool operator==(const Sighting&) const = default;
+  bool operator==(const Match&) const = default;
 };
 
 // Warnings that differ only in their numbers.
@@ -115,13 +115,13 @@ struct FoldedWarning {
 
 struct LogDigest {
   std::vector<std::string> files;
-  std::vector<SpeakerRecord> speakers;
-  bool too_many_speakers = false;  // Each file's further ones are taken for one.
+  std::vector<ProcessRecord> processes;
+  bool too_many_processes = false;  // Each file's further ones are taken for one.
   int largest_communicator = 0;
   std::set<int> versions;
   std::vector<std::pair<Trait, Excerpt>> traits;
   std::map<std::string, std::string> host_of_address;
-  std::vector<Sighting> sightings;
+  std::vector<Match> matches;
   std::map<Cause, Excerpt> repaired;      // By the gate.
   std::vector<FoldedWarning> warnings;    // NCCL's first few, known or not.
   std::optional<Excerpt> unplaced_error;  // One that would tell a cause if it had its location.

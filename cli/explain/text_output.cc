@@ -35,7 +35,7 @@ std::string DescribeGroup(const std::set<Identity>& group) {
   std::set<int> ranks;
   std::set<std::string> hosts;
   for (const auto& [host, rank] : group) {
-    if (rank != kUntold) ranks.insert(rank);
+    if (rank != kUnknown) ranks.insert(rank);
     if (!host.empty()) hosts.insert(host);
   }
   std::string where =
@@ -45,7 +45,7 @@ std::string DescribeGroup(const std::set<Identity>& group) {
 }
 
 std::string Cite(const Excerpt& excerpt, const LogDigest& digest) {
-  const std::string& file = digest.files[digest.speakers[excerpt.speaker].who.file];
+  const std::string& file = digest.files[digest.processes[excerpt.process].who.file];
   return absl::StrCat("  ", digest.files.size() > 1 ? ShowPath(file) + ", " : "", "line ",
                       excerpt.line, ": ", excerpt.text);
 }
@@ -96,7 +96,7 @@ std::string DescribeJob(const Explanation& explanation) {
 std::string DescribeNoFinding(const LogDigest& digest, const Explanation& explanation) {
   std::string text = "This log shows no known cause.\n";
   if (const auto& failure = explanation.first_failure) {
-    const std::string who = DescribeGroup({explanation.job.speakers[failure->speaker]});
+    const std::string who = DescribeGroup({explanation.job.processes[failure->process]});
     absl::StrAppend(&text, "The first failure", who.empty() ? "" : ", from ", who, ":\n",
                     Cite(*failure, digest), "\n");
   }

@@ -17,10 +17,10 @@ namespace {
 using namespace std::chrono_literals;
 
 // One group's all-reduce, from the order to its first process to the result of its last.
-class Trial {
+class GroupRun {
  public:
-  Trial(const std::vector<JobHost>& hosts, const HostGroup& group,
-        std::map<int, job::Channel>& lines, std::chrono::seconds limit)
+  GroupRun(const std::vector<JobHost>& hosts, const HostGroup& group,
+           std::map<int, job::Channel>& lines, std::chrono::seconds limit)
       : lines_(lines), limit_(limit) {
     for (const int host : group) {
       for (const auto& [rank, gpus] : hosts[host].gpus_of_rank) {
@@ -186,16 +186,16 @@ Introductions Coordinator::Gather(Clock::duration limit) {
 std::vector<SelfTestRun> Coordinator::Run(const std::vector<JobHost>& hosts,
                                           const std::vector<HostGroup>& groups,
                                           std::chrono::seconds limit) {
-  std::vector<Trial> trials;
-  trials.reserve(groups.size());
-  for (const HostGroup& group : groups) trials.emplace_back(hosts, group, lines_, limit);
+  std::vector<GroupRun> attempts;
+  attempts.reserve(groups.size());
+  for (const HostGroup& group : groups) attempts.emplace_back(hosts, group, lines_, limit);
   for (bool goes_on = true; std::exchange(goes_on, false);) {
     AwaitNews();
-    for (Trial& trial : trials) goes_on |= trial.Advance();
+    for (GroupRun& attempt : attempts) goes_on |= attempt.Advance();
   }
-  std::vector<SelfTestRun> results(trials.size());
-  std::transform(trials.begin(), trials.end(), results.begin(),
-                 [](const Trial& trial) { return trial.result; });
+  std::vector<SelfTestRun> results(attempts.size());
+  std::transform(attempts.begin(), attempts.end(), results.begin(),
+                 [](const GroupRun& attempt) { return attempt.result; });
   return results;
 }
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/base/socket_address.h"
+#include "core/ipc/address.h"
 
 namespace nccl_gate::cli {
 

@@ -21,8 +21,8 @@ const BatchRunner::Graph& BatchRunner::GraphFor(const Batch& batch, const Operat
   rank_.Wait();
   meeting_.AwaitAll();
   Graph& graph = graphs_.emplace_back(rank_, operation, batch);
-  graph.offered = trial_.offered;
-  graph.taken = trial_.taken;
+  graph.offered = experiment_.offered;
+  graph.taken = experiment_.taken;
   meeting_.AwaitAll();
   return graph;
 }
@@ -42,7 +42,8 @@ Measurement BatchRunner::Run(const Batch& batch) {
   if (graph != nullptr) {
     measurement = {graph->replay.Time(), true, graph->offered, graph->taken};
   } else {
-    measurement = {rank_.Time(operation, batch.calls), true, trial_.offered, trial_.taken};
+    measurement = {rank_.Time(operation, batch.calls), true, experiment_.offered,
+                   experiment_.taken};
   }
   if (!batch.check) return measurement;
 

@@ -8,11 +8,12 @@
 
 namespace nccl_gate::tune {
 
-// One rank's part in each batch. All ranks run the same batches, under the strategy of `trial`.
+// One rank's part in each batch. All ranks run the same batches, under the strategy of
+// `experiment`.
 class BatchRunner {
  public:
-  BatchRunner(Rank& rank, Meeting& meeting, const tuner::Trial& trial)
-      : rank_(rank), meeting_(meeting), trial_(trial) {}
+  BatchRunner(Rank& rank, Meeting& meeting, const tuner::Experiment& experiment)
+      : rank_(rank), meeting_(meeting), experiment_(experiment) {}
 
   Measurement Run(const Batch& batch);
   void DropGraphs();
@@ -32,7 +33,7 @@ class BatchRunner {
 
   Rank& rank_;
   Meeting& meeting_;
-  const tuner::Trial& trial_;
+  const tuner::Experiment& experiment_;
   Operation filled_ = {0};
   std::list<Graph> graphs_;  // Of the latest collective and size, for the rounds that repeat them.
 };

@@ -140,7 +140,7 @@ std::string DrawChart(const SweepResult& result) {
                       "viewBox='0 0 %1$g %2$g' font-family='sans-serif' font-size='12'>\n",
                       kWidth, height),
       "<rect width='100%' height='100%' fill='white'/>\n",
-      Text(kPlotLeft, 24, "font-size='15'", Headline(result.circumstances)),
+      Text(kPlotLeft, 24, "font-size='15'", Headline(result.fingerprint)),
       Legend(kPlotLeft, kDefaultColour, 4, "default"),
       Legend(kPlotLeft + 100, kTunedColour, 2, "tuned"), panels, "</svg>\n");
 }

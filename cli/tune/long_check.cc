@@ -60,7 +60,7 @@ std::vector<allreduce::CheckedSums::Case> LongCheck::ChooseCases(uint32_t series
 
 void LongCheck::EnqueueSums(bool pauses, uint32_t series) const {
   std::minstd_rand random(series * 8 + rank_.index);
-  for (const allreduce::Sum& sum : sums_.sums()) {
+  for (const allreduce::AllReduce& sum : sums_.sums()) {
     if (pauses && random() % 16 == 0) std::this_thread::sleep_for(std::chrono::microseconds(20));
     rank_.Check(
         rank_.nccl.AllReduce(Pointer(sum.input), Pointer(sum.output), sum.bytes / SizeOf(sum.type),
@@ -96,7 +96,7 @@ Measurement LongCheck::Run(uint32_t series) {
   meeting_.AwaitAll();
   ThrowIfFailed(sums_.Verify());
   Measurement measurement = {.checked_sums = sums_.sums().size()};
-  for (const allreduce::Sum& sum : sums_.sums())
+  for (const allreduce::AllReduce& sum : sums_.sums())
     measurement.checked_elements += sum.bytes / SizeOf(sum.type);
   return measurement;
 }

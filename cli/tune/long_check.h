@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "allreduce/engine/checked_sums.h"
 #include "cli/ranks/rank_processes.h"
 #include "cli/tune/measurer.h"
+#include "collectives/engine/checked_sums.h"
 
 namespace nccl_gate::tune {
 

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "cli/ranks/elements.h"
 #include "core/profile/profile.h"
-#include "plugin/tuner/trial.h"
+#include "plugin/tuner/experiment.h"
 
 namespace nccl_gate::tune {
 
@@ -62,7 +62,7 @@ struct Setup {
 };
 
 // What NCCL's log says of a communicator.
-struct Layout {
+struct Transport {
   int channels = 0;  // Zero: not known.
   bool uses_shm = false;
 };
@@ -71,8 +71,8 @@ struct Layout {
 class Measurer {
  public:
   virtual ~Measurer() = default;
-  virtual tuner::Circumstances circumstances() const = 0;
-  virtual Layout layout() const { return {}; }
+  virtual tuner::Fingerprint fingerprint() const = 0;
+  virtual Transport transport() const { return {}; }
   virtual Setup setup() const { return {}; }
   virtual absl::StatusOr<Measurement> Measure(const Batch& batch) = 0;
 };
@@ -92,8 +92,8 @@ inline ProgressCallback Between(double from, double to, const ProgressCallback& 
 
 // The first message of a measuring process.
 struct Greeting {
-  tuner::PlainCircumstances circumstances;
-  Layout layout;
+  tuner::PlainFingerprint fingerprint;
+  Transport transport;
   bool has_profiles_settings;
   bool has_host_all_reduce;
 };

@@ -22,7 +22,7 @@ uint64_t AddedMemory(const SearchResult& search, uint64_t users_buffer) {
   const uint64_t usual = search.own_channels * (usual_buffer + kLlAndLl128);
   const uint64_t tuned = std::max<uint64_t>(channels, search.own_channels) *
                          ((buffer != 0 ? buffer : usual_buffer) + kLlAndLl128);
-  return (std::max(tuned, usual) - usual) * (search.circumstances.ranks == 2 ? 1 : 2);
+  return (std::max(tuned, usual) - usual) * (search.fingerprint.ranks == 2 ? 1 : 2);
 }
 
 absl::Status Prove(Tuning& tuning, const StartWithSetup& start, const ProgressCallback& progress) {
@@ -57,7 +57,7 @@ absl::Status SweepOn(const Setup& setup, const SweepOptions& options, const Star
       options, [&] { return start(setup); }, progress);
   if (!sweep.ok()) return sweep.status();
   tuning.sweep = *std::move(sweep);
-  tuning.profile = {tuning.sweep.circumstances, MakeRules(tuning.sweep.points), setup.settings};
+  tuning.profile = {tuning.sweep.fingerprint, MakeRules(tuning.sweep.points), setup.settings};
   return absl::OkStatus();
 }
 
@@ -78,7 +78,7 @@ absl::StatusOr<Tuning> MakeProfile(const std::vector<Knob>& knobs, const SweepOp
     absl::Status status = SweepOn(setup, options, start, Between(done, 0.9, progress), tuning);
     if (status.ok()) {
       // The settings themselves are no part of what a job has to match.
-      tuning.profile.measured_under = tuning.sweep.circumstances = search->circumstances;
+      tuning.profile.measured_under = tuning.sweep.fingerprint = search->fingerprint;
       tuning.profile.usual_channels = setup.usual_channels;
       tuning.profile.memory_bytes = AddedMemory(*search, buffer_bytes);
       status = Prove(tuning, start, Between(0.9, 0.95, progress));

@@ -77,7 +77,7 @@ int MostChannels(const Measurer& measurer, Collective collective) {
   // Newer NCCLs can crash on an all-gather rule with more than a job is sure to have.
   if (collective == Collective::kAllGather)
     return tuner::NumberOf(measurer.setup().settings, tuner::kLeastChannels);
-  const int channels = measurer.layout().channels;
+  const int channels = measurer.transport().channels;
   return channels == 0 ? 32 : std::min(channels, 32);
 }
 

@@ -59,7 +59,7 @@ class SettingsSearch {
     progress(0, "trying NCCL's own settings");
     if (absl::Status started = Start(leader_); !started.ok()) return started;
     stock_ = leader_.process;
-    result_.circumstances = stock_->circumstances();
+    result_.fingerprint = stock_->fingerprint();
     // The sweep finds out which choice is to blame.
     if (const absl::Status status = FindBest(leader_); !status.ok()) {
       result_.attempts.push_back({"NCCL's own", absl::StrCat("failed: ", status.message())});
@@ -73,23 +73,24 @@ class SettingsSearch {
       if (!status.ok()) return status;
     }
     result_.setup = leader_.setup;
-    result_.own_channels = leader_.setup.usual_channels != 0 ? leader_.setup.usual_channels
-                                                             : leader_.process->layout().channels;
+    result_.own_channels = leader_.setup.usual_channels != 0
+                               ? leader_.setup.usual_channels
+                               : leader_.process->transport().channels;
     return std::move(result_);
   }
 
  private:
   absl::Status Turn(const Knob& knob, const ProgressCallback& progress) {
-    const Layout layout = leader_.process->layout();
-    if (knob.name == tuner::kShmSide && !layout.uses_shm) return absl::OkStatus();
+    const Transport transport = leader_.process->transport();
+    if (knob.name == tuner::kShmSide && !transport.uses_shm) return absl::OkStatus();
     const bool is_channels = knob.name == tuner::kLeastChannels;
     for (size_t i = 0; i < knob.values.size(); ++i) {
       Contestant candidate = {leader_.setup};
       candidate.setup.settings[knob.name] = knob.values[i];
       if (is_channels) {
-        candidate.setup.usual_channels = layout.channels;
-        if (layout.channels == 0 ||
-            tuner::NumberOf(candidate.setup.settings, knob.name) <= layout.channels)
+        candidate.setup.usual_channels = transport.channels;
+        if (transport.channels == 0 ||
+            tuner::NumberOf(candidate.setup.settings, knob.name) <= transport.channels)
           continue;
       }
       Attempt attempt = {absl::StrCat(knob.name, "=", knob.values[i])};
@@ -108,7 +109,7 @@ class SettingsSearch {
   absl::Status Try(Contestant& candidate, bool adds_channels, Attempt& attempt) {
     for (const bool is_repeat : {false, true}) {
       if (absl::Status started = Start(candidate); !started.ok()) return started;
-      if (candidate.process->circumstances().plan != result_.circumstances.plan)
+      if (candidate.process->fingerprint().plan != result_.fingerprint.plan)
         return absl::FailedPreconditionError("the gate had to repair it");
       if (absl::Status found = is_repeat ? absl::OkStatus() : FindBest(candidate); !found.ok())
         return found;
@@ -158,7 +159,7 @@ class SettingsSearch {
       Strategy leaders = leader.best[i].strategy;
       if (adds_channels && leaders.kind == Strategy::kFixed && leaders.choice.channels == 0 &&
           TakesChannelCount(leaders.choice.algorithm))
-        leaders.choice.channels = static_cast<uint8_t>(leader.process->layout().channels);
+        leaders.choice.channels = static_cast<uint8_t>(leader.process->transport().channels);
       const absl::StatusOr<Comparison> comparison =
           CompareCarefully(*candidate.process, candidate.best[i],
                            *(adds_channels ? candidate : leader).process, leaders, kSearchRounds);

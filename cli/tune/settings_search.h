@@ -21,7 +21,7 @@ struct Attempt {
 };
 
 struct SearchResult {
-  tuner::Circumstances circumstances;  // With none of the settings.
+  tuner::Fingerprint fingerprint;  // With none of the settings.
   Setup setup;
   int own_channels = 0;  // NCCL's count under those settings, bar the one for channels.
   std::vector<Attempt> attempts;

@@ -73,8 +73,8 @@ class Sweeper : public Measurer {
     return std::move(result_);
   }
 
-  tuner::Circumstances circumstances() const override { return result_.circumstances; }
-  Layout layout() const override { return process_->layout(); }
+  tuner::Fingerprint fingerprint() const override { return result_.fingerprint; }
+  Transport transport() const override { return process_->transport(); }
   Setup setup() const override { return process_->setup(); }
 
   absl::StatusOr<Measurement> Measure(const Batch& batch) override {
@@ -120,11 +120,11 @@ class Sweeper : public Measurer {
     absl::StatusOr<std::unique_ptr<Measurer>> process = start_();
     if (!process.ok()) return process.status();
     process_ = *std::move(process);
-    const tuner::Circumstances now = process_->circumstances();
-    if (result_.circumstances.ranks == 0) result_.circumstances = now;
-    if (now == result_.circumstances) return absl::OkStatus();
+    const tuner::Fingerprint now = process_->fingerprint();
+    if (result_.fingerprint.ranks == 0) result_.fingerprint = now;
+    if (now == result_.fingerprint) return absl::OkStatus();
     return absl::AbortedError(absl::StrCat("the GPUs or the gate's plan changed during the sweep; ",
-                                           "the plan was \"", result_.circumstances.plan,
+                                           "the plan was \"", result_.fingerprint.plan,
                                            "\" and is \"", now.plan, "\""));
   }
 

@@ -20,7 +20,7 @@ struct SweepOptions {
 };
 
 struct SweepResult {
-  tuner::Circumstances circumstances;
+  tuner::Fingerprint fingerprint;
   std::vector<Point> points;
   std::vector<std::string> failures;  // Choices that hung, crashed or computed a wrong result.
 };

@@ -5,23 +5,22 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
+#include "core/policy/tuner_rules.h"
 #include "core/settings/variables.h"
-#include "plugin/tuner/setup.h"
 
 namespace nccl_gate::tune {
 namespace {
 
-std::string FormatCircumstances(const tuner::Circumstances& circumstances) {
-  std::string text = Inert(Headline(circumstances)) + "\n";
-  if (!circumstances.plan.empty())
-    absl::StrAppend(&text, "plan: ", Inert(circumstances.plan), "\n");
-  if (!circumstances.links.empty())
-    absl::StrAppend(&text, "links: ", Inert(circumstances.links), "\n");
-  if (const std::optional<tuner::Ties>& ties = circumstances.ties) {
+std::string FormatCircumstances(const tuner::Fingerprint& fingerprint) {
+  std::string text = Sanitise(Headline(fingerprint)) + "\n";
+  if (!fingerprint.plan.empty()) absl::StrAppend(&text, "plan: ", Sanitise(fingerprint.plan), "\n");
+  if (!fingerprint.links.empty())
+    absl::StrAppend(&text, "links: ", Sanitise(fingerprint.links), "\n");
+  if (const std::optional<tuner::HostFingerprint>& host = fingerprint.host) {
     for (const auto& [name, value] :
-         {std::pair("driver", ties->driver), std::pair("topology", ties->topology),
-          std::pair("net plugin", ties->transport), std::pair("variables", ties->variables)}) {
-      if (!value.empty()) absl::StrAppend(&text, name, ": ", Inert(value), "\n");
+         {std::pair("driver", host->driver), std::pair("topology", host->topology),
+          std::pair("net plugin", host->transport), std::pair("variables", host->variables)}) {
+      if (!value.empty()) absl::StrAppend(&text, name, ": ", Sanitise(value), "\n");
     }
   }
   return text;
@@ -45,15 +44,15 @@ std::string FormatRow(const Point& point) {
 
 }  // namespace
 
-std::string Headline(const tuner::Circumstances& circumstances) {
+std::string Headline(const tuner::Fingerprint& fingerprint) {
   return absl::StrCat(
-      circumstances.ranks, " ranks on ", circumstances.gpus,
-      circumstances.nodes > 1 ? absl::StrCat(" in ", circumstances.nodes, " nodes") : "", ", NCCL ",
-      circumstances.nccl);
+      fingerprint.ranks, " ranks on ", fingerprint.gpus,
+      fingerprint.nodes > 1 ? absl::StrCat(" in ", fingerprint.nodes, " nodes") : "", ", NCCL ",
+      fingerprint.nccl);
 }
 
 std::string FormatTable(const SweepResult& result) {
-  std::string table = FormatCircumstances(result.circumstances);
+  std::string table = FormatCircumstances(result.fingerprint);
   for (auto point = result.points.begin(); point != result.points.end();) {
     const Collective collective = point->collective;
     absl::StrAppendFormat(&table, "\n%13s  %-21s %10s  %-25s %10s %8s %6s\n", Name(collective),
@@ -73,7 +72,8 @@ std::string FormatAttempts(const std::vector<Attempt>& attempts) {
   if (attempts.empty()) return "";
   std::string text = absl::StrFormat("%-24s %s\n", "setting", "speedup over the best before it");
   for (const auto& [setting, outcome, is_kept] : attempts)
-    absl::StrAppendFormat(&text, "%-24s %s%s\n", setting, Inert(outcome), is_kept ? "; kept" : "");
+    absl::StrAppendFormat(&text, "%-24s %s%s\n", setting, Sanitise(outcome),
+                          is_kept ? "; kept" : "");
   return text + "\n";
 }
 
@@ -111,10 +111,10 @@ std::string FormatSettings(const tuner::Profile& profile) {
       "\n");
 }
 
-std::string VariablesFor(const tuner::Circumstances& circumstances, std::string_view path) {
+std::string VariablesFor(const tuner::Fingerprint& fingerprint, std::string_view path) {
   // NCCL counts ranks that only the network joins as separate nodes, even on one host.
   return absl::StrCat("NCCL_GATE_PROFILE=", path,
-                      circumstances.nodes > 1 ? " NCCL_GATE_PROFILE_ALL_HOSTS=1" : "");
+                      fingerprint.nodes > 1 ? " NCCL_GATE_PROFILE_ALL_HOSTS=1" : "");
 }
 
 std::string FormatProfile(const tuner::Profile& profile) {

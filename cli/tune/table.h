@@ -8,7 +8,7 @@
 namespace nccl_gate::tune {
 
 // "2 ranks on NVIDIA H100, NCCL 2.30.7".
-std::string Headline(const tuner::Circumstances& circumstances);
+std::string Headline(const tuner::Fingerprint& fingerprint);
 
 // A line for each point, and the geometric mean of each collective's speedups.
 std::string FormatTable(const SweepResult& result);
@@ -23,7 +23,7 @@ std::string FormatHostSearch(const HostSearch& search);
 std::string FormatSettings(const tuner::Profile& profile);
 
 // The variables with which a job follows the profile at `path`.
-std::string VariablesFor(const tuner::Circumstances& circumstances, std::string_view path);
+std::string VariablesFor(const tuner::Fingerprint& fingerprint, std::string_view path);
 
 // What a profile is tied to, and a line for each rule.
 std::string FormatProfile(const tuner::Profile& profile);

@@ -106,7 +106,7 @@ std::string Summary(const tuner::Profile& profile, const std::string& file,
 int Publish(const Tuning& tuning, const Destinations& to) {
   const std::string profile = tuner::ProfileToJson(tuning.profile);
   const std::string installed =
-      to.store.empty() ? "" : tuner::PathInStore(tuning.sweep.circumstances);
+      to.store.empty() ? "" : tuner::PathInStore(tuning.sweep.fingerprint);
   const auto write = [](const std::string& path, std::string_view contents) {
     return path.empty() ? absl::OkStatus() : WriteFileAtomically(path, contents, 0644);
   };

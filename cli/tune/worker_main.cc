@@ -23,9 +23,9 @@
 #include "cli/ranks/rank_processes.h"
 #include "cli/tune/batch_runner.h"
 #include "cli/tune/long_check.h"
-#include "core/base/descriptor_passing.h"
 #include "core/base/file.h"
 #include "core/base/text.h"
+#include "core/ipc/descriptor_passing.h"
 #include "core/profile/store.h"
 #include "nccl_gate/nccl_gate.h"
 
@@ -98,11 +98,11 @@ std::vector<int> ChooseDevices(std::vector<int> devices) {
   return devices;
 }
 
-void BeginTrial(const char* tuner_library, tuner::Trial& trial) {
+void BeginExperiment(const char* tuner_library, tuner::Experiment& experiment) {
   void* library = dlopen(tuner_library, RTLD_NOW);
-  void* begin = library == nullptr ? nullptr : dlsym(library, tuner::kBeginTrialSymbol);
+  void* begin = library == nullptr ? nullptr : dlsym(library, tuner::kBeginExperimentSymbol);
   if (begin == nullptr) Fail(dlerror());
-  reinterpret_cast<tuner::BeginTrial*>(begin)(&trial);
+  reinterpret_cast<tuner::BeginExperiment*>(begin)(&experiment);
 }
 
 // No call tells how many channels NCCL has made, or over what. Returns the log's path.
@@ -114,14 +114,15 @@ std::string StartInitLog() {
   return path;
 }
 
-Layout ReadLayout(const std::string& path) {
+Transport ReadTransport(const std::string& path) {
   const std::string log = ReadFile(path, 64 * kMiB).value_or("");
-  Layout layout = {.uses_shm = absl::StrContains(log, " via SHM")};
+  Transport transport = {.uses_shm = absl::StrContains(log, " via SHM")};
   if (const size_t end = log.find(" coll channels"); end != std::string::npos) {
     const size_t start = log.rfind(' ', end - 1) + 1;
-    if (!absl::SimpleAtoi(log.substr(start, end - start), &layout.channels)) layout.channels = 0;
+    if (!absl::SimpleAtoi(log.substr(start, end - start), &transport.channels))
+      transport.channels = 0;
   }
-  return layout;
+  return transport;
 }
 
 // What the ranks share. Rank 0 also talks to the parent, while the others wait for it.
@@ -129,12 +130,12 @@ struct Team {
   void Serve(Rank& rank, Meeting& meeting, const std::string& log,
              const std::vector<tuner::HostRange>& host_ranges) {
     rank.Join(meeting.NewId(rank));
-    BatchRunner runner(rank, meeting, trial);
+    BatchRunner runner(rank, meeting, experiment);
     // NCCL may connect only now.
     runner.Run({Collective::kAllReduce, 8, {}, 1, false, {ElementType::kFloat, Launch::kEager}});
-    uses_shm[rank.index] = ReadLayout(log).uses_shm;
+    uses_shm[rank.index] = ReadTransport(log).uses_shm;
     meeting.AwaitAll();
-    if (rank.index == 0) Greet(ReadLayout(log).channels, rank.comm);
+    if (rank.index == 0) Greet(ReadTransport(log).channels, rank.comm);
     std::optional<LongCheck> long_check;
     for (;;) {
       if (rank.index == 0) ReceiveBatch();
@@ -152,19 +153,19 @@ struct Team {
   }
 
   void Greet(int channels, ncclComm_t comm) const {
-    if (!trial.attached) Fail("the tuner is not active; NCCL_GATE_MODE must be fix or strict");
+    if (!experiment.attached) Fail("the tuner is not active; NCCL_GATE_MODE must be fix or strict");
     const bool any_uses_shm = std::count(uses_shm.begin(), uses_shm.end(), true) > 0;
     const auto uses_host_all_reduce = reinterpret_cast<decltype(&ncclGateUsesHostAllReduce)>(
         dlsym(RTLD_DEFAULT, "ncclGateUsesHostAllReduce"));
-    SendValue(socket, Greeting{trial.circumstances,
+    SendValue(socket, Greeting{experiment.fingerprint,
                                {channels, any_uses_shm},
-                               trial.has_profiles_settings,
+                               experiment.has_profiles_settings,
                                uses_host_all_reduce != nullptr && uses_host_all_reduce(comm) != 0});
   }
 
   void ReceiveBatch() {
     has_batch = ReceiveValue(socket, batch);
-    trial.strategy = batch.strategy;
+    experiment.strategy = batch.strategy;
   }
 
   void SendMeasurement(int ranks) const {
@@ -177,7 +178,7 @@ struct Team {
   }
 
   int socket;
-  tuner::Trial trial;
+  tuner::Experiment experiment;
   bool has_batch;
   Batch batch;
   std::array<bool, kMostRanks> uses_shm;
@@ -189,7 +190,7 @@ int Work(const std::vector<char*>& arguments) {
   Team& team = SharedWithChildren<Team>();
   team.socket = Argument<int>(arguments[0]);
   const auto max_bytes = Argument<uint64_t>(arguments[3]);
-  team.trial.usual_channels = Argument<int>(arguments[4]);
+  team.experiment.usual_channels = Argument<int>(arguments[4]);
   std::vector<int> devices(arguments.size() - 5);
   std::transform(arguments.begin() + 5, arguments.end(), devices.begin(), Argument<int>);
   fcntl(team.socket, F_SETFD, FD_CLOEXEC);
@@ -199,7 +200,7 @@ int Work(const std::vector<char*>& arguments) {
   devices = ChooseDevices(devices);
   const absl::StatusOr<nccl::Api> nccl = nccl::Api::Load(arguments[1]);
   if (!nccl.ok()) Fail(nccl.status().message(), cli::kExitBadInput);
-  BeginTrial(arguments[2], team.trial);
+  BeginExperiment(arguments[2], team.experiment);
 
   const std::vector<tuner::HostRange> host_ranges =
       tuner::ReadProfile(tuner::NamedProfile()).value_or(tuner::Profile()).host_all_reduce;

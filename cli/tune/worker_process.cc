@@ -14,12 +14,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "cli/common/exit_status.h"
-#include "core/base/descriptor_passing.h"
 #include "core/base/file.h"
+#include "core/ipc/descriptor_passing.h"
+#include "core/policy/tuner_rules.h"
 #include "core/profile/profile_json.h"
 #include "core/profile/store.h"
 #include "core/settings/variables.h"
-#include "plugin/tuner/setup.h"
 #include "plugin/tuner/vendor_library.h"
 
 namespace nccl_gate::tune {
@@ -91,11 +91,11 @@ class WorkerProcess : public Measurer {
                      LastLine(Stop(10s).errors, "tuning profile")));
   }
 
-  tuner::Circumstances circumstances() const override {
-    const auto& [nccl, ranks, nodes, gpus, plan, links, ties] = greeting_.circumstances;
-    return {nccl, ranks, nodes, gpus, plan, links, tuner::Ties::Decode(ties)};
+  tuner::Fingerprint fingerprint() const override {
+    const auto& [nccl, ranks, nodes, gpus, plan, links, host] = greeting_.fingerprint;
+    return {nccl, ranks, nodes, gpus, plan, links, tuner::HostFingerprint::Decode(host)};
   }
-  Layout layout() const override { return greeting_.layout; }
+  Transport transport() const override { return greeting_.transport; }
   Setup setup() const override { return setup_; }
 
   absl::StatusOr<Measurement> Measure(const Batch& batch) override {

@@ -23,7 +23,7 @@ Route route;
 }  // namespace
 
 void Log(std::string_view message) {
-  const std::string line = "nccl-gate: " + Inert(message);
+  const std::string line = "nccl-gate: " + Sanitise(message);
   std::unique_lock lock(route_mutex);
   const Route current = route;
   lock.unlock();

@@ -49,7 +49,7 @@ std::string DecodeSavedText(std::string bytes) {
   return std::string(absl::StripPrefix(bytes, "\xef\xbb\xbf"));
 }
 
-std::string Inert(std::string_view text) {
+std::string Sanitise(std::string_view text) {
   std::string line;
   unsigned char previous = 0;
   for (const unsigned char byte : text) {

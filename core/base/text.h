@@ -24,7 +24,7 @@ std::string FormatCudaVersion(int code);
 std::string DecodeSavedText(std::string bytes);
 
 // One line on which a terminal cannot act: each control character becomes a space.
-std::string Inert(std::string_view text);
+std::string Sanitise(std::string_view text);
 
 // Any strings as one line, with no line end, and back.
 std::string JoinFields(const std::vector<std::string>& fields);

@@ -199,7 +199,7 @@ void Read(const InputJson& json, T& value, const std::string& where) {
   } else if constexpr (std::is_same_v<T, std::string>) {
     Require(json.is_string(), where, "a string");
     // It comes from a driver or a stranger's report, and goes to a terminal.
-    value = Inert(json.get<std::string>());
+    value = Sanitise(json.get<std::string>());
   } else if constexpr (kIsOptional<T>) {
     if (!json.is_null()) Read(json, *(value = typename T::value_type()), where);
   } else if constexpr (kIsVector<T>) {
@@ -241,14 +241,14 @@ Facts Parse(std::string_view text) {
 
 }  // namespace
 
-std::string FactsToJson(const Facts& facts, Layout layout) {
+std::string FactsToJson(const Facts& facts, JsonStyle style) {
   Facts copy = facts;
   for (Gpu& gpu : copy.machine.gpus) {
-    if (layout != Layout::kInternal) gpu.uuid = gpu.bus_id = gpu.fabric_state = "";
+    if (style != JsonStyle::kInternal) gpu.uuid = gpu.bus_id = gpu.fabric_state = "";
   }
   Json json = {{"schema", kSchema}};
   json.update(Write(copy));
-  return json.dump(layout == Layout::kIndented ? 2 : -1, ' ', false,
+  return json.dump(style == JsonStyle::kIndented ? 2 : -1, ' ', false,
                    Json::error_handler_t::replace);
 }
 
@@ -265,7 +265,7 @@ absl::StatusOr<Facts> FactsFromJson(std::string_view text) {
 }
 
 std::string MachineToText(const Machine& machine) {
-  return FactsToJson({.machine = machine}, Layout::kInternal);
+  return FactsToJson({.machine = machine}, JsonStyle::kInternal);
 }
 
 std::optional<Machine> MachineFromText(std::string_view text) {

@@ -13,9 +13,9 @@ namespace nccl_gate {
 inline constexpr size_t kFactsSizeLimit = 4 * kMiB;
 
 // Only the internal one identifies the GPUs.
-enum class Layout { kCompact, kIndented, kInternal };
+enum class JsonStyle { kCompact, kIndented, kInternal };
 
-std::string FactsToJson(const Facts& facts, Layout layout);
+std::string FactsToJson(const Facts& facts, JsonStyle style);
 
 // Absent members take their defaults, and unknown ones are ignored. An error names the member.
 absl::StatusOr<Facts> FactsFromJson(std::string_view text);

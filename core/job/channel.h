@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/base/process.h"
-#include "core/base/socket_address.h"
+#include "core/ipc/address.h"
 
 namespace nccl_gate::job {
 

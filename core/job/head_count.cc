@@ -7,10 +7,10 @@
 #include <thread>
 #include <vector>
 
-#include "core/base/descriptor_passing.h"
 #include "core/base/process.h"
-#include "core/base/socket_address.h"
 #include "core/base/text.h"
+#include "core/ipc/address.h"
+#include "core/ipc/descriptor_passing.h"
 
 namespace nccl_gate::job {
 namespace {

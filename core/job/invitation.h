@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/base/socket_address.h"
+#include "core/ipc/address.h"
 #include "core/nccl/abi.h"
 
 namespace nccl_gate::job {

@@ -76,13 +76,13 @@ std::string DoubtAboutLevel(const Machine& machine, Path level) {
   return "";
 }
 
-std::string FindMisfit(const tuner::Profile& profile, const Machine& machine,
-                       const UserSettings& user, tuner::Circumstances here) {
+std::string FindMismatch(const tuner::Profile& profile, const Machine& machine,
+                         const UserSettings& user, tuner::Fingerprint here) {
   const std::string tuner_plugin = UserValue(user, "NCCL_TUNER_PLUGIN");
   if (!tuner_plugin.empty() && !tuner::NamesGateTuner(tuner_plugin))
     return "NCCL_TUNER_PLUGIN is set; name that tuner in NCCL_GATE_VENDOR_TUNER instead";
   if (!profile.measured_under) return "";
-  const tuner::Circumstances& measured = *profile.measured_under;
+  const tuner::Fingerprint& measured = *profile.measured_under;
   // Before the comparison, because a broken pair may also have changed the plan.
   if (const auto level = profile.settings.find(tuner::kP2pLevel); level != profile.settings.end()) {
     const std::string doubt =
@@ -114,8 +114,8 @@ bool UserHasChosen(const UserSettings& user, std::string_view setting) {
               .empty();
 }
 
-tuner::Circumstances CircumstancesOf(const Facts& facts, const UserSettings& user, const Plan& plan,
-                                     const std::string& net_plugin) {
+tuner::Fingerprint FingerprintOf(const Facts& facts, const UserSettings& user, const Plan& plan,
+                                 const std::string& net_plugin) {
   std::set<std::string_view> models;
   for (const Gpu& gpu : facts.machine.gpus) models.insert(gpu.name);
   std::string variables =
@@ -126,13 +126,12 @@ tuner::Circumstances CircumstancesOf(const Facts& facts, const UserSettings& use
           .gpus = absl::StrJoin(models, " + "),
           .plan = DescribeConditions(plan),
           .links = ListVariables(user, tuner::kLinkVariables),
-          .ties = tuner::Ties{facts.machine.driver_release, DescribeTopology(facts.machine),
-                              net_plugin, variables}};
+          .host = tuner::HostFingerprint{facts.machine.driver_release,
+                                         DescribeTopology(facts.machine), net_plugin, variables}};
 }
 
 std::vector<JudgedProfile> JudgeProfiles(std::span<const SharedProfile> files, const Facts& facts,
-                                         const UserSettings& user,
-                                         const tuner::Circumstances& here) {
+                                         const UserSettings& user, const tuner::Fingerprint& here) {
   std::vector<JudgedProfile> judged;
   tuner::InitSettings process_wide;
   for (const SharedProfile& file : files) {
@@ -140,17 +139,17 @@ std::vector<JudgedProfile> JudgeProfiles(std::span<const SharedProfile> files, c
                                                        ? tuner::ParseProfile(file.contents)
                                                        : absl::UnavailableError(file.error);
     judged.push_back({file, profile.value_or(tuner::Profile()),
-                      profile.ok() ? FindMisfit(*profile, facts.machine, user, here)
+                      profile.ok() ? FindMismatch(*profile, facts.machine, user, here)
                                    : std::string(profile.status().message())});
-    if (judged.back().misfit.empty() && process_wide.empty())
+    if (judged.back().mismatch.empty() && process_wide.empty())
       process_wide = tuner::ForTheProcess(profile->settings);
   }
   for (JudgedProfile& entry : judged) {
-    if (entry.misfit.empty() && tuner::ForTheProcess(entry.profile.settings) != process_wide)
-      entry.misfit = "another profile sets " + tuner::Describe(process_wide);
+    if (entry.mismatch.empty() && tuner::ForTheProcess(entry.profile.settings) != process_wide)
+      entry.mismatch = "another profile sets " + tuner::Describe(process_wide);
   }
   std::stable_sort(judged.begin(), judged.end(), [](const auto& first, const auto& second) {
-    return first.misfit.size() < second.misfit.size();
+    return first.mismatch.size() < second.mismatch.size();
   });
   return judged;
 }
@@ -159,7 +158,7 @@ void PlanForProfiles(std::span<const JudgedProfile> profiles, const Facts& facts
                      const UserSettings& user, Plan& plan) {
   Planner planner(facts, user);
   for (const JudgedProfile& entry : profiles) {
-    if (entry.misfit.empty())
+    if (entry.mismatch.empty())
       planner.tuned_buffer_bytes = std::max(planner.tuned_buffer_bytes, entry.profile.memory_bytes);
   }
   if (planner.tuned_buffer_bytes == 0 || !facts.machine.shm.exists ||

@@ -13,20 +13,19 @@ namespace nccl_gate {
 
 // What a profile measured in this process would be tied to, bar the counts of ranks and nodes.
 // `net_plugin` names the one that NCCL will load.
-tuner::Circumstances CircumstancesOf(const Facts& facts, const UserSettings& user, const Plan& plan,
-                                     const std::string& net_plugin);
+tuner::Fingerprint FingerprintOf(const Facts& facts, const UserSettings& user, const Plan& plan,
+                                 const std::string& net_plugin);
 
 struct JudgedProfile {
   SharedProfile file;
   tuner::Profile profile;
-  std::string misfit;  // Why it does not apply here. Empty if it does, given its number of ranks.
+  std::string mismatch;  // Why it does not apply here. Empty if it does, given its number of ranks.
 };
 
 // Those that apply come first, and then the others, the nearest miss first. All that apply have the
 // same process-wide settings.
 std::vector<JudgedProfile> JudgeProfiles(std::span<const SharedProfile> files, const Facts& facts,
-                                         const UserSettings& user,
-                                         const tuner::Circumstances& here);
+                                         const UserSettings& user, const tuner::Fingerprint& here);
 
 // Makes room in /dev/shm for what the profiles that apply add to NCCL's buffers.
 void PlanForProfiles(std::span<const JudgedProfile> profiles, const Facts& facts,

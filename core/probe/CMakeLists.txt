@@ -1,1 +1,1 @@
-gate_folder(USES core/base core/nccl core/facts core/settings core/profile)
+gate_folder(USES core/base core/ipc core/elf core/nccl core/facts core/settings core/profile)

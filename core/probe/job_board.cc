@@ -11,13 +11,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "core/base/descriptor_passing.h"
 #include "core/base/file.h"
 #include "core/base/log.h"
 #include "core/base/process.h"
 #include "core/base/signal_shield.h"
-#include "core/base/socket_address.h"
 #include "core/base/text.h"
+#include "core/ipc/address.h"
+#include "core/ipc/descriptor_passing.h"
 #include "core/probe/private_files.h"
 #include "core/probe/prober.h"
 #include "core/settings/variables.h"
@@ -198,7 +198,7 @@ std::optional<std::vector<std::string>> JobBoard::Agree(const Work& work, bool i
   return AddPost(fields, is_launcher) ? std::optional(std::move(fields)) : std::nullopt;
 }
 
-void JobBoard::Bequeath() {
+void JobBoard::KeepAcrossExec() {
   for (UniqueFd* fd : {&file_, &name_}) fcntl(fd->Release(), F_SETFD, 0);
 }
 

@@ -28,7 +28,7 @@ class JobBoard {
   std::optional<std::vector<std::string>> Agree(const Work& work, bool is_launcher);
 
   // Leaves the descriptors open across an exec, so that the post lives on with the program.
-  void Bequeath();
+  void KeepAcrossExec();
 
  private:
   JobBoard(UniqueFd file, UniqueFd name, std::string key)

@@ -51,7 +51,7 @@ constexpr std::array<std::array<std::string_view, 3>, kColumnCount> kColumnNames
 }};
 
 // Where each column stands in a row.
-struct Layout {
+struct ColumnOrder {
   std::array<std::optional<size_t>, kColumnCount> positions = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9};
   size_t width = kColumnCount;
 };
@@ -116,8 +116,8 @@ bool IsHeader(const Cells& cells) {
 }
 
 // Columns with other titles, such as notes or row numbers, are left unread.
-absl::StatusOr<Layout> ReadHeader(const Cells& cells) {
-  Layout layout = {.positions = {}, .width = cells.size()};
+absl::StatusOr<ColumnOrder> ReadHeader(const Cells& cells) {
+  ColumnOrder order = {.positions = {}, .width = cells.size()};
   for (size_t position = 0; position < cells.size(); ++position) {
     const std::optional<Column> column = FindColumn(cells[position]);
     // Leaving a misspelt condition unread would widen every rule.
@@ -127,19 +127,19 @@ absl::StatusOr<Layout> ReadHeader(const Cells& cells) {
           absl::StrCat("unknown column ", Quote(cells[position]), " (use numPipeOps or regBuff)"));
     }
     if (!column) continue;
-    if (layout.positions[*column]) {
+    if (order.positions[*column]) {
       return absl::InvalidArgumentError(
           absl::StrCat("the header has two columns for ", kColumnNames[*column][0]));
     }
-    layout.positions[*column] = position;
+    order.positions[*column] = position;
   }
   for (size_t column = 0; column < kRequiredColumns; ++column) {
-    if (!layout.positions[column]) {
+    if (!order.positions[column]) {
       return absl::InvalidArgumentError(
           absl::StrCat("the header has no column ", kColumnNames[column][0]));
     }
   }
-  return layout;
+  return order;
 }
 
 // Text above the table. Anything that could be a damaged rule is not.
@@ -168,18 +168,18 @@ absl::StatusOr<uint64_t> ParseMaxBytes(std::string_view cell) {
   return ParseByteSize(cell);
 }
 
-absl::StatusOr<Rule> ReadRule(const Cells& cells, const Layout& layout) {
+absl::StatusOr<Rule> ReadRule(const Cells& cells, const ColumnOrder& order) {
   const size_t needed =
-      1 + std::max_element(layout.positions.begin(), layout.positions.begin() + kRequiredColumns)
+      1 + std::max_element(order.positions.begin(), order.positions.begin() + kRequiredColumns)
               ->value_or(0);
-  if (cells.size() < needed || cells.size() > layout.width) {
+  if (cells.size() < needed || cells.size() > order.width) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "expected ", needed, needed == layout.width ? "" : absl::StrCat(" to ", layout.width),
+        "expected ", needed, needed == order.width ? "" : absl::StrCat(" to ", order.width),
         " fields, found ", cells.size()));
   }
   absl::Status status;
   const auto read = [&](Column column, auto parse) {
-    const size_t position = layout.positions[column].value_or(cells.size());
+    const size_t position = order.positions[column].value_or(cells.size());
     const auto parsed = parse(position < cells.size() ? cells[position] : "");
     if (!parsed.ok()) {
       status.Update(absl::InvalidArgumentError(
@@ -222,7 +222,7 @@ absl::StatusOr<std::vector<Rule>> ParseCsvRules(std::string_view text) {
                                                        {"\u201c", "\""},
                                                        {"\u201d", "\""}});
   std::vector<Rule> rules;
-  Layout layout;
+  ColumnOrder order;
   bool in_table = false;
   size_t line_number = 0;
   const auto at_line = [&](std::string_view problem) {
@@ -234,13 +234,13 @@ absl::StatusOr<std::vector<Rule>> ParseCsvRules(std::string_view text) {
     const Cells cells = SplitAtLikeliestDelimiter(line);
     if (cells.empty()) continue;
     if (IsHeader(cells)) {
-      const absl::StatusOr<Layout> header = ReadHeader(cells);
+      const absl::StatusOr<ColumnOrder> header = ReadHeader(cells);
       if (!header.ok()) return at_line(header.status().message());
-      layout = *header;
+      order = *header;
     } else if (!in_table && IsTitle(cells)) {
       continue;
     } else {
-      const absl::StatusOr<Rule> rule = ReadRule(cells, layout);
+      const absl::StatusOr<Rule> rule = ReadRule(cells, order);
       if (!rule.ok()) return at_line(rule.status().message());
       if (rules.size() == kMaxRules) return at_line(absl::StrCat("over ", kMaxRules, " rules"));
       rules.push_back(*rule);

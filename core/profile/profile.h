@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/profile/circumstances.h"
+#include "core/profile/fingerprint.h"
 #include "core/profile/host_range.h"
 #include "core/profile/init_settings.h"
 #include "core/profile/rule.h"
@@ -14,9 +14,9 @@
 namespace nccl_gate::tuner {
 
 struct Profile {
-  std::optional<Circumstances> measured_under;  // CSV rules have none.
-  std::vector<Rule> rules;                      // The first that matches and is usable wins.
-  InitSettings settings;                        // The rules were measured on top of these.
+  std::optional<Fingerprint> measured_under;  // CSV rules have none.
+  std::vector<Rule> rules;                    // The first that matches and is usable wins.
+  InitSettings settings;                      // The rules were measured on top of these.
   // With more channels in the settings: NCCL's own count, to which calls without a rule are kept.
   int usual_channels = 0;
   uint64_t memory_bytes = 0;  // What the settings add to one rank's buffers in one communicator.

@@ -146,20 +146,20 @@ std::vector<HostRange> ReadHostRanges(ObjectReader& reader) {
   return ranges;
 }
 
-absl::StatusOr<Circumstances> ReadCircumstances(const json& object) {
+absl::StatusOr<Fingerprint> ReadFingerprint(const json& object) {
   ObjectReader reader(object, "measured_under: ");
-  Circumstances circumstances = {.nccl = reader.Text("nccl"),
-                                 .ranks = reader.RequiredCount("ranks"),
-                                 .nodes = reader.RequiredCount("nodes"),
-                                 .gpus = reader.Text("gpus"),
-                                 .plan = reader.Text("plan"),
-                                 .links = reader.Text("links")};
+  Fingerprint fingerprint = {.nccl = reader.Text("nccl"),
+                             .ranks = reader.RequiredCount("ranks"),
+                             .nodes = reader.RequiredCount("nodes"),
+                             .gpus = reader.Text("gpus"),
+                             .plan = reader.Text("plan"),
+                             .links = reader.Text("links")};
   if (reader.Optional("topology") != nullptr) {
-    circumstances.ties = {reader.Text("driver"), reader.Text("topology"), reader.Text("net_plugin"),
-                          reader.Text("variables")};
+    fingerprint.host = {reader.Text("driver"), reader.Text("topology"), reader.Text("net_plugin"),
+                        reader.Text("variables")};
   }
   if (absl::Status status = reader.Finish(); !status.ok()) return status;
-  return circumstances;
+  return fingerprint;
 }
 
 InitSettings ReadSettings(ObjectReader& reader) {
@@ -247,19 +247,19 @@ absl::StatusOr<Profile> ProfileFromJson(std::string_view text) {
   if (profile.memory_bytes > 64 * kGiB) reader.Complain("\"memory_bytes\" is above 64 GiB");
   if (absl::Status status = reader.Finish(); !status.ok()) return status;
 
-  absl::StatusOr<Circumstances> circumstances = ReadCircumstances(*measured_under);
-  if (!circumstances.ok()) return circumstances.status();
-  if (profile.TurnsAnythingOn() && !circumstances->ties) {
+  absl::StatusOr<Fingerprint> fingerprint = ReadFingerprint(*measured_under);
+  if (!fingerprint.ok()) return fingerprint.status();
+  if (profile.TurnsAnythingOn() && !fingerprint->host) {
     return absl::InvalidArgumentError(absl::StrCat(
         "a profile with ", profile.settings.empty() ? "host_all_reduce" : "settings",
         " needs the driver, topology, net_plugin and variables that it was measured under"));
   }
   if (!profile.host_all_reduce.empty() &&
-      (circumstances->ranks < 2 || circumstances->ranks > kMostHostRanks)) {
+      (fingerprint->ranks < 2 || fingerprint->ranks > kMostHostRanks)) {
     return absl::InvalidArgumentError(
         absl::StrCat("host_all_reduce is for 2 to ", kMostHostRanks, " ranks"));
   }
-  profile.measured_under = *std::move(circumstances);
+  profile.measured_under = *std::move(fingerprint);
   for (const json& object : *rules) {
     const absl::StatusOr<Rule> rule = ReadRule(object, profile.rules.size() + 1);
     if (!rule.ok()) return rule.status();
@@ -269,7 +269,7 @@ absl::StatusOr<Profile> ProfileFromJson(std::string_view text) {
 }
 
 std::string ProfileToJson(const Profile& profile) {
-  const Circumstances& measured = profile.measured_under.value();
+  const Fingerprint& measured = profile.measured_under.value();
   std::string text =
       absl::StrCat("{\n  \"schema\": ", kSchema, ",\n  \"measured_under\": {",
                    "\n    \"nccl\": ", JsonString(measured.nccl),
@@ -281,11 +281,11 @@ std::string ProfileToJson(const Profile& profile) {
   add("plan", measured.plan);
   add("links", measured.links);
   // A release that does not know a key refuses the whole file, and so is never misled by it.
-  if (measured.ties) {
-    add("driver", measured.ties->driver);
-    add("topology", measured.ties->topology);
-    add("net_plugin", measured.ties->transport);
-    add("variables", measured.ties->variables);
+  if (measured.host) {
+    add("driver", measured.host->driver);
+    add("topology", measured.host->topology);
+    add("net_plugin", measured.host->transport);
+    add("variables", measured.host->variables);
   }
   text += "\n  },";
   if (!profile.settings.empty())

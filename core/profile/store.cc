@@ -32,11 +32,12 @@ std::string StoreDirectory() {
   return config + "/nccl-gate/profiles";
 }
 
-std::string PathInStore(const Circumstances& measured_under) {
-  const auto& [nccl, ranks, nodes, gpus, plan, links, ties] = measured_under;
-  return absl::StrCat(StoreDirectory(), "/", ranks, "-ranks-",
-                      Digest(JoinFields({nccl, gpus, plan, links, ties.value_or(Ties()).Encode()})),
-                      ".json");
+std::string PathInStore(const Fingerprint& measured_under) {
+  const auto& [nccl, ranks, nodes, gpus, plan, links, host] = measured_under;
+  return absl::StrCat(
+      StoreDirectory(), "/", ranks, "-ranks-",
+      Digest(JoinFields({nccl, gpus, plan, links, host.value_or(HostFingerprint()).Encode()})),
+      ".json");
 }
 
 std::vector<std::string> InstalledProfiles() {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/profile/circumstances.h"
+#include "core/profile/fingerprint.h"
 
 namespace nccl_gate::tuner {
 
@@ -18,7 +18,7 @@ std::string NamedProfile();
 std::string StoreDirectory();
 
 // One name for each set of circumstances, so that hosts with a common home keep their own.
-std::string PathInStore(const Circumstances& measured_under);
+std::string PathInStore(const Fingerprint& measured_under);
 
 // The files in the store, the newest first. None when NCCL_GATE_PROFILE is set.
 std::vector<std::string> InstalledProfiles();

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/socket_address.h"
+#include "core/ipc/address.h"
 
 namespace nccl_gate {
 

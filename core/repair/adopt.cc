@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/repair/module.h"
+#include "core/elf/module.h"
 
 namespace nccl_gate {
 namespace {

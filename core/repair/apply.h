@@ -1,8 +1,8 @@
 #pragma once
 
 #include "absl/status/status.h"
+#include "core/elf/module.h"
 #include "core/policy/plan.h"
-#include "core/repair/module.h"
 
 namespace nccl_gate {
 

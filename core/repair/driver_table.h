@@ -5,8 +5,8 @@
 #include <atomic>
 #include <span>
 
+#include "core/elf/module.h"
 #include "core/nccl/driver.h"
-#include "core/repair/module.h"
 
 namespace nccl_gate {
 

@@ -8,8 +8,8 @@
 #include <thread>
 #include <unordered_map>
 
-#include "core/base/descriptor_passing.h"
 #include "core/base/thread.h"
+#include "core/ipc/descriptor_passing.h"
 #include "core/repair/abstract_address.h"
 
 namespace nccl_gate {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "core/repair/module.h"
+#include "core/elf/module.h"
 
 namespace nccl_gate {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "core/repair/module.h"
+#include "core/elf/module.h"
 
 namespace nccl_gate {
 

@@ -30,7 +30,9 @@ Json PlanToJson(const Plan& plan) {
           {"repairs", repairs},   {"unchecked", unchecked}};
 }
 
-Json FactsAsMember(const Facts& facts) { return Json::parse(FactsToJson(facts, Layout::kCompact)); }
+Json FactsAsMember(const Facts& facts) {
+  return Json::parse(FactsToJson(facts, JsonStyle::kCompact));
+}
 
 std::string Print(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -42,11 +44,12 @@ std::string PlanToText(const Plan& plan) {
   std::string text;
   for (const auto& [finding, handling] : plan.findings) {
     const CatalogueEntry& entry = *finding.cause;
-    absl::StrAppend(&text, entry.id, ": ", entry.summary, "\n  evidence: ", Inert(finding.evidence),
-                    "\n  action:   ", Inert(finding.action), "\n");
+    absl::StrAppend(&text, entry.id, ": ", entry.summary,
+                    "\n  evidence: ", Sanitise(finding.evidence),
+                    "\n  action:   ", Sanitise(finding.action), "\n");
   }
   for (const auto& [what, reason] : plan.unchecked) {
-    absl::StrAppend(&text, "unchecked: ", what, "\n  reason:   ", Inert(reason), "\n");
+    absl::StrAppend(&text, "unchecked: ", what, "\n  reason:   ", Sanitise(reason), "\n");
   }
   const bool warns =
       std::any_of(plan.findings.begin(), plan.findings.end(),

@@ -1,4 +1,4 @@
-gate_folder(USES core/base core/nccl core/facts core/causes core/settings core/profile core/probe
+gate_folder(USES core/base core/elf core/nccl core/facts core/causes core/settings core/profile core/probe
                  core/policy core/repair core/job core/report
             EXCEPT entry.cc)
 

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/log.h"
+#include "core/elf/interposition.h"
 #include "core/repair/adopt.h"
-#include "core/repair/interposition.h"
 #include "core/repair/settings.h"
 #include "core/report/failure.h"
 #include "core/runtime/gate.h"

@@ -57,7 +57,7 @@ struct TunerView {
   const char* profile;
   size_t profile_size;
   ProfileProof proof;
-  const char* ties;  // Encoded. Null where no profile is in view.
+  const char* host;  // Encoded. Null where no profile is in view.
   // The core has decided for this communicator: it has the profile above, with that profile's
   // settings in force and all its ranks counted, or else none.
   bool is_decided;

@@ -27,8 +27,8 @@ Profiles::Profiles(std::vector<JudgedProfile> judged) : judged_(std::move(judged
 
 const JudgedProfile* Profiles::For(int ranks) const {
   const auto found = std::find_if(judged_.begin(), judged_.end(), [&](const JudgedProfile& entry) {
-    const std::optional<tuner::Circumstances>& measured = entry.profile.measured_under;
-    return entry.misfit.empty() && (!measured || measured->ranks == ranks);
+    const std::optional<tuner::Fingerprint>& measured = entry.profile.measured_under;
+    return entry.mismatch.empty() && (!measured || measured->ranks == ranks);
   });
   return found == judged_.end() ? nullptr : &*found;
 }
@@ -43,8 +43,8 @@ void Profiles::Announce(bool is_acted_on) {
   if (empty()) return;
   const JudgedProfile& nearest = judged_.front();
   const tuner::InitSettings settings = tuner::ForTheProcess(nearest.profile.settings);
-  if (!nearest.misfit.empty()) {
-    Forgo(nearest, nearest.misfit);
+  if (!nearest.mismatch.empty()) {
+    Forgo(nearest, nearest.mismatch);
   } else if (!settings.empty()) {
     SayOnce(absl::StrCat("setting ", tuner::Describe(settings), ", from the tuning profile ",
                          nearest.file.path, is_acted_on ? "" : " (not done: the mode is report)"));
@@ -54,7 +54,7 @@ void Profiles::Announce(bool is_acted_on) {
 void Profiles::Drop(const std::string& reason) {
   if (!AnyApplies()) return;
   Forgo(judged_.front(), reason);
-  for (JudgedProfile& entry : judged_) entry.misfit = reason;
+  for (JudgedProfile& entry : judged_) entry.mismatch = reason;
 }
 
 void Profiles::Forgo(const JudgedProfile& profile, const std::string& reason) {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "core/elf/module.h"
 #include "core/policy/profile_rules.h"
-#include "core/repair/module.h"
 #include "core/runtime/entry.h"
 
 namespace nccl_gate {
@@ -19,7 +19,7 @@ class Profiles {
   explicit Profiles(std::vector<JudgedProfile> judged);
 
   bool empty() const { return judged_.empty(); }
-  bool AnyApplies() const { return !empty() && judged_.front().misfit.empty(); }
+  bool AnyApplies() const { return !empty() && judged_.front().mismatch.empty(); }
   std::span<const JudgedProfile> all() const { return judged_; }
   // The one for a communicator of that size, or null. It lives as long as the process.
   const JudgedProfile* For(int ranks) const;

@@ -4,10 +4,10 @@
 #include "core/base/install_tree.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/elf/library_file.h"
 #include "core/nccl/releases.h"
 #include "core/policy/policy.h"
 #include "core/probe/host.h"
-#include "core/probe/library_file.h"
 #include "core/probe/setup.h"
 #include "core/profile/store.h"
 #include "core/repair/apply.h"
@@ -60,11 +60,11 @@ Session::Session(Module nccl, Ranks ranks, const Prober& probe) : nccl_(std::mov
 void Session::JudgeProfilesInView(const std::vector<SharedProfile>& files) {
   // Looking for a vendor's net plugin takes time, which a job with no profile need not spend.
   const bool may_tune = !files.empty() || user_.Find("NCCL_GATE_PROFILE") != nullptr;
-  circumstances_ = CircumstancesOf(report_.facts, user_, report_.plan,
-                                   may_tune ? net::DescribePlugins(user_) : "");
-  ties_ = circumstances_.ties.value_or(tuner::Ties()).Encode();
+  fingerprint_ = FingerprintOf(report_.facts, user_, report_.plan,
+                               may_tune ? net::DescribePlugins(user_) : "");
+  ties_ = fingerprint_.host.value_or(tuner::HostFingerprint()).Encode();
   if (files.empty() || !is_supported_) return;
-  std::vector<JudgedProfile> judged = JudgeProfiles(files, report_.facts, user_, circumstances_);
+  std::vector<JudgedProfile> judged = JudgeProfiles(files, report_.facts, user_, fingerprint_);
   if (!tuner::NamedProfile().empty()) {
     profile_ = files.front();
     if (!judged.front().profile.TurnsAnythingOn()) return;
@@ -83,14 +83,14 @@ TunerView Session::tuner_view() const {
           .may_act = true,
           .multicast_works = !cumem_broken && !machine.multicast.broken(),
           .lacks_multicast = std::ranges::none_of(machine.gpus, &Gpu::multicast_claimed),
-          .gpus = circumstances_.gpus.c_str(),
-          .conditions = circumstances_.plan.c_str(),
+          .gpus = fingerprint_.gpus.c_str(),
+          .conditions = fingerprint_.plan.c_str(),
           .profile_path = profile_.path.c_str(),
           .profile_error = profile_.error.c_str(),
           .profile = profile_.contents.data(),
           .profile_size = profile_.contents.size(),
           .proof = proof_,
-          .ties = ties_.c_str()};
+          .host = ties_.c_str()};
 }
 
 TunerView Session::ViewForNewTuner() {
@@ -98,9 +98,9 @@ TunerView Session::ViewForNewTuner() {
   if (profiles_.empty()) return view;
   if (!has_seen_init_) {
     const JudgedProfile& nearest = profiles_.all().front();
-    profiles_.Forgo(nearest, nearest.misfit.empty()
+    profiles_.Forgo(nearest, nearest.mismatch.empty()
                                  ? "this program's inits do not pass through the gate's wrapper"
-                                 : nearest.misfit);
+                                 : nearest.mismatch);
   }
   const JudgedProfile* granted = GrantedProfile();
   view.is_decided = true;
@@ -220,8 +220,8 @@ void Session::Adopt(const job::Decision& decision) {
   }
   if (more.settings.empty() && more.repairs.empty()) return;
   Apply(WayIn::kNcclCall, more);
-  const std::string plan = CircumstancesOf(report_.facts, user_, report_.plan, "").plan;
-  if (std::exchange(circumstances_.plan, plan) != plan)
+  const std::string plan = FingerprintOf(report_.facts, user_, report_.plan, "").plan;
+  if (std::exchange(fingerprint_.plan, plan) != plan)
     profiles_.Drop("the ranks have agreed on another plan");
   WriteReportFile(report_, /*is_update=*/true);
 }

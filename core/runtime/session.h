@@ -3,9 +3,9 @@
 #include <functional>
 #include <string>
 
+#include "core/elf/module.h"
 #include "core/job/attendance.h"
 #include "core/probe/shared_facts.h"
-#include "core/repair/module.h"
 #include "core/report/report.h"
 #include "core/runtime/entry.h"
 #include "core/runtime/profiles.h"
@@ -66,7 +66,7 @@ class Session {
   bool announced_ = false;
   bool arrived_late_ = false;
   bool has_seen_init_ = false;
-  tuner::Circumstances circumstances_;
+  tuner::Fingerprint fingerprint_;
   std::string ties_;
   Profiles profiles_;
 };

@@ -15,11 +15,11 @@
 namespace nccl_gate {
 namespace {
 
-constexpr size_t kMostSlips = 2;
+constexpr size_t kMostEdits = 2;
 constexpr std::string_view kGatePrefix = "NCCL_GATE_";
 
 // The letters to add, drop or change.
-size_t Slips(std::string_view word, std::string_view name) {
+size_t EditDistance(std::string_view word, std::string_view name) {
   std::vector<size_t> row(name.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : word) {
@@ -35,7 +35,7 @@ size_t Slips(std::string_view word, std::string_view name) {
 
 // As TIMEOUT is of INIT_TIMEOUT.
 bool IsPartOf(std::string_view word, std::string_view name) {
-  return word.size() > kMostSlips &&
+  return word.size() > kMostEdits &&
          (absl::StartsWithIgnoreCase(name, word) || absl::EndsWithIgnoreCase(name, word));
 }
 
@@ -43,11 +43,11 @@ bool IsPartOf(std::string_view word, std::string_view name) {
 
 std::optional<std::string> Nearest(std::string_view word, const std::vector<std::string>& names) {
   std::optional<std::string> nearest;
-  size_t fewest = kMostSlips + 2;
+  size_t fewest = kMostEdits + 2;
   for (const std::string& name : names) {
-    size_t slips = Slips(word.substr(0, 100), name);
-    if (slips > kMostSlips) slips = IsPartOf(word, name) ? kMostSlips + 1 : fewest;
-    if (slips < fewest) std::tie(nearest, fewest) = std::tuple(name, slips);
+    size_t edits = EditDistance(word.substr(0, 100), name);
+    if (edits > kMostEdits) edits = IsPartOf(word, name) ? kMostEdits + 1 : fewest;
+    if (edits < fewest) std::tie(nearest, fewest) = std::tuple(name, edits);
   }
   return nearest;
 }

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/descriptor_passing.h"
+#include "core/ipc/descriptor_passing.h"
 #include "plugin/net/ring.h"
 #include "plugin/net/sockets.h"
 

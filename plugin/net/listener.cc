@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "core/base/descriptor_passing.h"
 #include "core/base/file.h"
+#include "core/ipc/descriptor_passing.h"
 #include "plugin/net/sockets.h"
 
 namespace nccl_gate::net {

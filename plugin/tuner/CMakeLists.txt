@@ -1,4 +1,4 @@
-gate_folder(USES core/base core/nccl core/settings core/profile EXCEPT plugin.cc start.cc)
+gate_folder(USES core/base core/policy core/nccl core/settings core/profile EXCEPT plugin.cc start.cc)
 
 # The part that calls the core. The tests also link it against a core whose answers they choose.
 add_library(gate_tuner_plugin OBJECT plugin.cc start.cc)

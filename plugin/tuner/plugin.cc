@@ -12,11 +12,11 @@ namespace {
 
 using nccl::Logger;
 
-std::atomic<Trial*> current_trial = nullptr;
+std::atomic<Experiment*> current_experiment = nullptr;
 
 ncclResult_t Start(const abi::Communicator& communicator, void** context) {
-  *context = AtBoundary<Tuner*>(nullptr,
-                                [&] { return StartTuner(communicator, current_trial).release(); });
+  *context = AtBoundary<Tuner*>(
+      nullptr, [&] { return StartTuner(communicator, current_experiment).release(); });
   return ncclSuccess;
 }
 
@@ -88,6 +88,8 @@ NCCL_GATE_EXPORT const abi::V6 ncclTunerPlugin_v6 = {.name = abi::kName,
                                                      .destroy = Destroy,
                                                      .getChunkSize = ChunkSizeV6};
 
-NCCL_GATE_EXPORT void ncclGateTunerBeginTrial(Trial* trial) { current_trial = trial; }
+NCCL_GATE_EXPORT void ncclGateTunerBeginExperiment(Experiment* experiment) {
+  current_experiment = experiment;
+}
 
 }  // namespace nccl_gate::tuner

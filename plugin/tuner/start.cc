@@ -11,10 +11,10 @@
 #include "core/base/file.h"
 #include "core/base/text.h"
 #include "core/nccl/releases.h"
+#include "core/policy/tuner_rules.h"
 #include "core/profile/store.h"
 #include "core/runtime/entry.h"
 #include "core/settings/variables.h"
-#include "plugin/tuner/setup.h"
 #include "plugin/tuner/vendor_library.h"
 
 namespace nccl_gate::tuner {
@@ -98,20 +98,20 @@ std::unique_ptr<Vendor> StartVendor(const abi::Communicator& communicator) {
   return nullptr;
 }
 
-void Attach(Trial& trial, const Circumstances& here, bool has_settings) {
+void Attach(Experiment& experiment, const Fingerprint& here, bool has_settings) {
   const auto copy = [](const std::string& from, auto& to) {
     std::snprintf(to, sizeof to, "%s", from.c_str());
   };
   const std::lock_guard lock(State().mutex);
-  trial.attached = true;
-  trial.has_profiles_settings = has_settings;
-  trial.circumstances.ranks = here.ranks;
-  trial.circumstances.nodes = here.nodes;
-  copy(here.nccl, trial.circumstances.nccl);
-  copy(here.gpus, trial.circumstances.gpus);
-  copy(here.plan, trial.circumstances.plan);
-  copy(here.links, trial.circumstances.links);
-  copy(here.ties ? here.ties->Encode() : "", trial.circumstances.ties);
+  experiment.attached = true;
+  experiment.has_profiles_settings = has_settings;
+  experiment.fingerprint.ranks = here.ranks;
+  experiment.fingerprint.nodes = here.nodes;
+  copy(here.nccl, experiment.fingerprint.nccl);
+  copy(here.gpus, experiment.fingerprint.gpus);
+  copy(here.plan, experiment.fingerprint.plan);
+  copy(here.links, experiment.fingerprint.links);
+  copy(here.host ? here.host->Encode() : "", experiment.fingerprint.host);
 }
 
 void Announce(const Setup& setup, const Tuner& tuner, const TunerView& view,
@@ -139,11 +139,11 @@ void Announce(const Setup& setup, const Tuner& tuner, const TunerView& view,
   }
 }
 
-void SetUp(Tuner& tuner, const abi::Communicator& communicator, Trial* trial) {
+void SetUp(Tuner& tuner, const abi::Communicator& communicator, Experiment* experiment) {
   std::string path = NamedProfile();
   const bool one_host = IsOneHost(communicator.nodes);
   // A probe would be wasted.
-  if (!one_host && path.empty() && trial == nullptr && InstalledProfiles().empty()) return;
+  if (!one_host && path.empty() && experiment == nullptr && InstalledProfiles().empty()) return;
 
   TunerView view = {};
   ncclGateCoreTunerView(reinterpret_cast<const void*>(communicator.logger), &view);
@@ -156,7 +156,7 @@ void SetUp(Tuner& tuner, const abi::Communicator& communicator, Trial* trial) {
                .gpus = view.gpus,
                .plan = view.conditions,
                .links = LinkSettings(),
-               .ties = Ties::Decode(view.ties == nullptr ? "" : view.ties)},
+               .host = HostFingerprint::Decode(view.host == nullptr ? "" : view.host)},
       .one_host = one_host,
       .multicast_works = view.multicast_works,
       .same_profile_on_all_hosts = view.is_decided || view.proof == ProfileProof::kSame ||
@@ -180,21 +180,21 @@ void SetUp(Tuner& tuner, const abi::Communicator& communicator, Trial* trial) {
   // NCCL has copied its nccl.conf files into the environment by now.
   tuner.user_restricts_choice =
       std::getenv("NCCL_ALGO") != nullptr || std::getenv("NCCL_PROTO") != nullptr;
-  tuner.trial = trial;
-  if (trial != nullptr) Attach(*trial, situation.here, !setup.settings.empty());
+  tuner.experiment = experiment;
+  if (experiment != nullptr) Attach(*experiment, situation.here, !setup.settings.empty());
   Announce(setup, tuner, view, path, communicator.ranks);
 }
 
 }  // namespace
 
-std::unique_ptr<Tuner> StartTuner(const abi::Communicator& communicator, Trial* trial) {
+std::unique_ptr<Tuner> StartTuner(const abi::Communicator& communicator, Experiment* experiment) {
   auto tuner = std::make_unique<Tuner>();
   tuner->vendor = StartVendor(communicator);
   if (tuner->vendor && communicator.logger != nullptr) {
     communicator.logger(nccl::kLogInfo, abi::kTuningSubsystem, __func__, __LINE__,
                         "TUNER/nccl-gate: chained to %s", tuner->vendor->name().c_str());
   }
-  if (communicator.ranks > 1) SetUp(*tuner, communicator, trial);
+  if (communicator.ranks > 1) SetUp(*tuner, communicator, experiment);
   return tuner;
 }
 

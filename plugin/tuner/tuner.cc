@@ -12,8 +12,9 @@ bool IsCollective(int function) { return function >= 0 && function < kCollective
 template <typename Usable>
 const Choice* FindChoice(const Tuner& tuner, const abi::Call& call, Usable usable) {
   if (!IsCollective(call.function)) return nullptr;
-  if (tuner.trial != nullptr && tuner.trial->strategy.kind != Strategy::kProfile) [[unlikely]] {
-    const Strategy& strategy = tuner.trial->strategy;
+  if (tuner.experiment != nullptr && tuner.experiment->strategy.kind != Strategy::kProfile)
+      [[unlikely]] {
+    const Strategy& strategy = tuner.experiment->strategy;
     return strategy.kind == Strategy::kFixed && usable(strategy.choice) ? &strategy.choice
                                                                         : nullptr;
   }
@@ -52,28 +53,28 @@ abi::Answer ToAnswer(Choice choice) {
   return {static_cast<int>(choice.algorithm), static_cast<int>(choice.protocol), choice.channels};
 }
 
-[[gnu::cold]] void Observe(CostTable table, Trial& trial) {
+[[gnu::cold]] void Observe(CostTable table, Experiment& experiment) {
   const std::optional<Choice> cheapest = table.Cheapest();
   // NCCL 2.32 also asks with an empty table, on behalf of its symmetric kernels.
   if (!cheapest) return;
-  trial.offered.store(table.Offered(), std::memory_order_relaxed);
-  trial.taken.store(PairBit(*cheapest), std::memory_order_relaxed);
+  experiment.offered.store(table.Offered(), std::memory_order_relaxed);
+  experiment.taken.store(PairBit(*cheapest), std::memory_order_relaxed);
 }
 
-void ObserveWithoutTable(int function, bool may_choose, Trial& trial) {
+void ObserveWithoutTable(int function, bool may_choose, Experiment& experiment) {
   PairSet offered = 0;
   for (const Choice pair : kAllPairs) {
     if (may_choose && IsSafeWithoutTable(function, pair)) offered |= PairBit(pair);
   }
-  trial.offered.store(offered, std::memory_order_relaxed);
+  experiment.offered.store(offered, std::memory_order_relaxed);
 }
 
-bool IsObserving(const Trial* trial) {
-  return trial != nullptr && trial->strategy.kind == Strategy::kUntuned;
+bool IsObserving(const Experiment* experiment) {
+  return experiment != nullptr && experiment->strategy.kind == Strategy::kUntuned;
 }
 
 int UsualChannels(const Tuner& tuner) {
-  return IsObserving(tuner.trial) ? tuner.trial->usual_channels : tuner.usual_channels;
+  return IsObserving(tuner.experiment) ? tuner.experiment->usual_channels : tuner.usual_channels;
 }
 
 }  // namespace
@@ -90,7 +91,7 @@ void Tuner::Decide(const abi::Call& call, CostTable table, int* channels) const 
   }
   if (avoid_multicast) table.RemoveMulticast(removed_cost);
   if (vendor) vendor->Decide(call, table, channels);
-  if (IsObserving(trial)) Observe(table, *trial);
+  if (IsObserving(experiment)) Observe(table, *experiment);
   if (const int usual = UsualChannels(*this); usual != 0 && *channels == 0) {
     const std::optional<Choice> cheapest = table.Cheapest();
     if (cheapest && TakesChannelCount(cheapest->algorithm)) *channels = usual;
@@ -98,7 +99,8 @@ void Tuner::Decide(const abi::Call& call, CostTable table, int* channels) const 
 }
 
 abi::Answer Tuner::Decide(const abi::Call& call, abi::Support support) const {
-  if (IsObserving(trial)) ObserveWithoutTable(call.function, !user_restricts_choice, *trial);
+  if (IsObserving(experiment))
+    ObserveWithoutTable(call.function, !user_restricts_choice, *experiment);
   const Choice* choice = FindChoice(*this, call, [&](Choice wanted) {
     return !user_restricts_choice && IsSafeWithoutTable(call.function, wanted);
   });

@@ -4,7 +4,7 @@
 
 #include "plugin/tuner/abi.h"
 #include "plugin/tuner/cost_table.h"
-#include "plugin/tuner/trial.h"
+#include "plugin/tuner/experiment.h"
 #include "plugin/tuner/vendor.h"
 
 namespace nccl_gate::tuner {
@@ -17,7 +17,7 @@ struct Tuner {
 
   std::vector<Rule> rules;
   std::unique_ptr<Vendor> vendor;
-  Trial* trial = nullptr;
+  Experiment* experiment = nullptr;
   // A profile has added channels for its rules. Other calls keep to this count, NCCL's own.
   int usual_channels = 0;
 

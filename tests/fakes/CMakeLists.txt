@@ -26,3 +26,12 @@ gate_test_library(failing_libc AS failing-libc/libfailing-libc.so SOURCES failin
                   DEPS test_faults)
 gate_test_library(firewall AS firewall/libfirewall.so SOURCES firewall.cc)
 gate_test_library(starving AS starving/libstarving.so SOURCES starving.cc DEPS Threads::Threads)
+
+gate_library(tuner_host SOURCES tuner_host.cc DEPS gate_core_profile)
+gate_test_library(host_memory_driver AS tuner/host-memory/libcuda.so.1
+                  SOURCES host_memory_driver.cc host_memory_stream.cc cpu_kernels.cc)
+# The kernels' pragmas are for the GPU's compiler.
+target_compile_options(host_memory_driver PRIVATE -O1 -Wno-unknown-pragmas)
+gate_test_library(host_memory_nccl AS tuner/host-memory/libnccl.so.2 SOURCES host_memory_nccl.cc
+                  DEPS tuner_host refused_calls gate_cli_ranks
+                       -Wl,--push-state,--no-as-needed host_memory_driver -Wl,--pop-state)

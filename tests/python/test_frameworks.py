@@ -82,7 +82,7 @@ class Framework:
         self.assertNotIn("could not", self.log)
 
     def test_a_profile_that_asks_for_the_host_all_reduce_brings_in_its_library(self):
-        profile = str(staging.SOURCE / "tests/tuner/samples/host-all-reduce.json")
+        profile = str(staging.SOURCE / "tests/core/profile/samples/host-all-reduce.json")
         outcome = self.serve(NCCL_GATE_PROFILE=profile)
         libraries = {outcome["init_in"], outcome["all_reduce_in"]}
         self.assertEqual(libraries, {"libnccl-gate-allreduce.so.0"})

@@ -14,9 +14,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "core/base/boundary.h"
-#include "core/base/descriptor_passing.h"
 #include "core/base/file.h"
 #include "core/base/process.h"
+#include "core/ipc/descriptor_passing.h"
 
 namespace nccl_gate {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <cstdio>
 
-#include "core/base/descriptor_passing.h"
 #include "core/facts/facts.h"
+#include "core/ipc/descriptor_passing.h"
 
 namespace nccl_gate {
 

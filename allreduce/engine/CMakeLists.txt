@@ -1,1 +1,0 @@
-gate_folder(USES core/base core/nccl core/profile core/job allreduce/kernel)

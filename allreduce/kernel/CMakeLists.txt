@@ -1,1 +1,0 @@
-gate_kernel(gate_allreduce_kernel kKernels kernels.cu)

@@ -1,5 +1,0 @@
-#include "allreduce/kernel/entries.h"
-
-using namespace nccl_gate::allreduce;
-
-NCCL_GATE_SUM_KERNELS(GpuWarp)

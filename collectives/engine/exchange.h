@@ -1,0 +1,65 @@
+// The host memory that the ranks of a communicator share. It is an anonymous file, so it takes no
+// room in /dev/shm and goes with the last process that has it.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "collectives/kernels/arguments.h"
+#include "core/base/process.h"
+
+namespace nccl_gate::allreduce {
+
+// The slots of the per-peer form follow the others.
+struct SlotLayout {
+  SlotLayout(int ranks, size_t capacity);
+
+  size_t pieces;
+  size_t bytes;
+  size_t per_peer_pieces;
+  size_t per_peer_bytes;
+};
+
+// One rank's mapping of it.
+class Exchange {
+ public:
+  // For messages of up to `capacity` bytes.
+  static size_t SizeFor(int ranks, size_t capacity);
+  // Empty on a failure.
+  static UniqueFd NewFile(size_t size);
+  static absl::StatusOr<std::unique_ptr<Exchange>> Map(int file, size_t size, int rank, int ranks);
+
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange();
+
+  void* memory() const { return header_; }
+  size_t size() const { return size_; }
+  size_t abort_offset() const { return offsetof(Header, is_aborted) + rank_ * sizeof(unsigned); }
+  static constexpr size_t kSlotsOffset = 4096;
+
+  // Ends this rank's kernels that wait. Any thread may call it.
+  void Abort() { header_->is_aborted[rank_] = 1; }
+  bool is_aborted() const { return header_->is_aborted[rank_] != 0; }
+
+  enum Question { kIsReady, kHasPassed, kQuestionCount };
+  // True if every rank says yes before any gives up. All ranks get the same answer, however late.
+  bool AllSay(Question question, bool yes, Clock::duration patience);
+
+ private:
+  struct Header {
+    std::atomic<unsigned> votes[kQuestionCount];
+    std::atomic<unsigned> is_aborted[kMostRanks];
+  };
+
+  Exchange(Header* header, size_t size, int rank, int ranks)
+      : header_(header), size_(size), rank_(rank), ranks_(ranks) {}
+
+  Header* header_;
+  size_t size_;
+  int rank_;
+  int ranks_;
+};
+
+}  // namespace nccl_gate::allreduce

@@ -1,0 +1,87 @@
+#include "collectives/engine/join.h"
+
+#include "absl/strings/str_cat.h"
+#include "collectives/engine/checked_sums.h"
+#include "collectives/engine/waiting.h"
+#include "core/base/text.h"
+#include "core/job/head_count.h"
+
+namespace nccl_gate::allreduce {
+namespace {
+
+// A peer may have to compile the PTX first.
+constexpr std::chrono::seconds kLongestVote(30);
+constexpr size_t kLargestCheckedBytes = 32 * kKiB;
+// So that each type meets both buffers with both flags, in each form.
+constexpr size_t kChecksOfAForm = 2 * kBuffers;
+constexpr size_t kChecksOfAType = tuner::kHostFormNames.size() * kChecksOfAForm;
+
+std::vector<CheckedSums::Case> ShortCheck(size_t bytes) {
+  std::vector<CheckedSums::Case> cases;
+  for (const ElementType type : kElementTypes) {
+    const size_t most = bytes / SizeOf(type);
+    for (size_t i = 0; i < kChecksOfAType && most != 0; ++i)
+      cases.push_back({type, most - i % most, i % 3, i % 3 == 1});
+  }
+  return cases;
+}
+
+absl::Status RunCheck(const Driver& driver, Engine& engine, CheckedSums& check) {
+  absl::Status status;
+  for (size_t i = 0; i < check.sums().size() && status.ok(); ++i) {
+    const auto form = static_cast<tuner::HostForm>(i % kChecksOfAType / kChecksOfAForm);
+    status = engine.Enqueue(check.sums()[i], {form, 8}, check.stream());
+  }
+  if (status.ok()) status = AwaitStream(driver, check.stream());
+  if (status.ok()) return check.Verify();
+  // The kernels must end before their buffers go.
+  engine.Abort();
+  AwaitStream(driver, check.stream()).IgnoreError();
+  return status;
+}
+
+absl::Status Explained(const absl::Status& own, std::string_view what) {
+  return absl::UnavailableError(own.ok() ? absl::StrCat(what, " on another rank")
+                                         : absl::StrCat(what, ": ", own.message()));
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Exchange>> Meet(const std::string& key, const EngineOptions& options,
+                                               std::chrono::milliseconds patience) {
+  const size_t size = Exchange::SizeFor(options.ranks, options.capacity);
+  // Releases with other kernels may lay the slots out in another way.
+  const std::optional<UniqueFd> file =
+      job::ShareAmongRanks(absl::StrCat(key, " ", size, " ", Digest(options.ptx)), options.ranks,
+                           patience, [&] { return Exchange::NewFile(size); });
+  if (!file) {
+    return absl::UnavailableError(
+        "not every rank of the communicator is on this host with the library and this profile");
+  }
+  if (!*file) return absl::UnavailableError("its shared memory could not be made");
+  return Exchange::Map(file->get(), size, options.rank, options.ranks);
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> OpenAndCheck(const Driver& driver,
+                                                     const std::shared_ptr<Exchange>& exchange,
+                                                     const EngineOptions& options) {
+  const OutsideCapture outside(driver);
+  absl::StatusOr<std::unique_ptr<Engine>> engine = Engine::Open(driver, exchange, options);
+  absl::Status status = engine.status();
+  {
+    const size_t bytes = std::min(options.capacity, kLargestCheckedBytes);
+    const std::vector<CheckedSums::Case> cases = ShortCheck(bytes);
+    CheckedSums check(driver, options.rank, options.ranks);
+    if (status.ok()) status = check.Allocate(cases.size() * bytes, cases.size());
+    if (status.ok()) status = check.Fill(cases, 1);
+    if (!exchange->AllSay(Exchange::kIsReady, status.ok(), kLongestVote))
+      return Explained(status, "it could not start");
+    status = RunCheck(driver, **engine, check);
+    // The buffers go before the vote: on a shared GPU, freeing would wait for a peer's next call.
+  }
+  if (!exchange->AllSay(Exchange::kHasPassed, status.ok(), kLongestVote))
+    return Explained(status, "its check failed");
+  return engine;
+}
+
+}  // namespace nccl_gate::allreduce

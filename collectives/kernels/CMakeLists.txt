@@ -1,0 +1,1 @@
+gate_kernel(gate_collectives_kernels kKernels kernels.cu)

@@ -1,0 +1,5 @@
+#include "collectives/kernels/entries.h"
+
+using namespace nccl_gate::allreduce;
+
+NCCL_GATE_SUM_KERNELS(GpuWarp)

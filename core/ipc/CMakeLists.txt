@@ -1,0 +1,1 @@
+gate_folder(USES core/base)

@@ -1,0 +1,191 @@
+// The engine and the kernels' own source, on the host-memory driver.
+
+#include <gmock/gmock.h>
+
+#include <future>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/engine/checked_sums.h"
+#include "collectives/engine/join.h"
+#include "collectives/engine/waiting.h"
+#include "collectives/kernels/formats.h"
+#include "collectives/kernels/samples.h"
+#include "tests/fakes/cpu_warp.h"
+#include "tests/support/sandbox.h"
+#include "tests/support/scoped_variable.h"
+
+namespace nccl_gate::allreduce {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::Each;
+using testing::HasSubstr;
+using tuner::HostForm;
+
+constexpr size_t kCapacity = 8192;
+
+const Driver& FakeDriver() {
+  static const Driver driver =
+      *Driver::Load(test::BuildPath("tests/tuner/host-memory/libcuda.so.1"));
+  return driver;
+}
+
+// What `body` says on each rank. Empty: nothing went wrong.
+std::vector<std::string> OnRanks(int ranks, auto body) {
+  static int runs = 0;
+  const std::string key = absl::StrCat(getpid(), " ", ++runs);
+  std::vector<std::future<absl::Status>> threads;
+  threads.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    threads.push_back(std::async(std::launch::async, [&, rank] {
+      const EngineOptions options = {rank, ranks, kCapacity};
+      return body(Meet(key, options, 20s).value(), options);
+    }));
+  }
+  std::vector<std::string> results;
+  results.reserve(ranks);
+  for (std::future<absl::Status>& thread : threads) results.emplace_back(thread.get().message());
+  return results;
+}
+
+// Calls of every size, type, alignment and geometry, one after another.
+absl::Status SumAtRandom(const std::shared_ptr<Exchange>& exchange, const EngineOptions& options) {
+  constexpr size_t kCalls = 150;
+  const auto engine = Engine::Open(FakeDriver(), exchange, options).value();
+  std::mt19937 shared(1);
+  std::mt19937 own(options.rank);
+  std::vector<CheckedSums::Case> cases;
+  for (size_t i = 0; i < kCalls; ++i) {
+    const ElementType type = kElementTypes[shared() % 3];
+    const size_t near_an_edge = (1 + shared() % 4) * kPieceBytes / SizeOf(type) + shared() % 3 - 1;
+    const size_t choices[] = {1 + shared() % 9, near_an_edge, kCapacity / SizeOf(type),
+                              1 + shared() % (kCapacity / SizeOf(type))};
+    cases.push_back({type, choices[shared() % 4], own() % 2 * own() % 8, own() % 2 == 0});
+  }
+  CheckedSums check(FakeDriver(), options.rank, options.ranks);
+  absl::Status status = check.Allocate(kCalls * kCapacity, kCalls);
+  status.Update(check.Fill(cases, 7));
+  for (const AllReduce& sum : check.sums()) {
+    const auto from_one_to = [&](unsigned most) {
+      return static_cast<unsigned>(1 + shared() % most);
+    };
+    const Geometry geometry = {
+        {static_cast<HostForm>(shared() % 3), static_cast<int>(from_one_to(4))},
+        from_one_to(3),
+        from_one_to(3) - 1,
+        from_one_to(3) - 1};
+    status.Update(engine->EnqueueAs(sum, geometry, check.stream()));
+  }
+  status.Update(AwaitStream(FakeDriver(), check.stream(), 150s));
+  return status.ok() ? check.Verify() : status;
+}
+
+absl::Status Start(const std::shared_ptr<Exchange>& exchange, const EngineOptions& options) {
+  return OpenAndCheck(FakeDriver(), exchange, options).status();
+}
+
+class EveryRankCount : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(HostAllReduce, EveryRankCount, testing::Range(2, 9));
+
+TEST_P(EveryRankCount, GetsTheForetoldBitsAndTouchesNothingElse) {
+  EXPECT_THAT(OnRanks(GetParam(), SumAtRandom), Each(""));
+}
+
+TEST(HostAllReduce, OneFlagForAWholeSlotWouldGiveWrongSums) {
+  const test::ScopedVariable fault("KERNEL_FAULT", "last-word");
+  EXPECT_THAT(OnRanks(3, SumAtRandom), testing::Contains(HasSubstr("was wrong")));
+}
+
+TEST(HostAllReduce, OneWrongBitOnOneRankFailsTheStartOfAll) {
+  EXPECT_THAT(OnRanks(3, Start), Each(""));
+  const test::ScopedVariable fault("KERNEL_FAULT", "wrong");
+  const std::string elsewhere = "its check failed on another rank";
+  EXPECT_THAT(
+      OnRanks(3, Start),
+      testing::ElementsAre(elsewhere, HasSubstr("its check failed: element 0 of"), elsewhere));
+}
+
+TEST(HostAllReduce, AKernelThatNeverHearsFromItsPeerEndsTheStart) {
+  const test::ScopedVariable fault("KERNEL_FAULT", "silent");
+  EXPECT_THAT(OnRanks(2, Start), Each(HasSubstr("its check failed")));
+}
+
+TEST(HostAllReduce, ABuildWithoutKernelsSaysSo) {
+  const auto start = [](const std::shared_ptr<Exchange>& exchange, EngineOptions options) {
+    options.ptx = "";
+    return Start(exchange, options);
+  };
+  EXPECT_THAT(OnRanks(2, start), Each(HasSubstr("built without NVRTC")));
+}
+
+TEST(HostAllReduce, AfterAnAbortARankSendsNothingMore) {
+  const size_t size = Exchange::SizeFor(2, kCapacity);
+  const std::shared_ptr<Exchange> exchange =
+      *Exchange::Map(Exchange::NewFile(size).get(), size, 0, 2);
+  const auto engine = Engine::Open(FakeDriver(), exchange, {0, 2, kCapacity}).value();
+  CheckedSums check(FakeDriver(), 0, 2);
+  ASSERT_TRUE(check.Allocate(2 * kCapacity, 2).ok());
+  const CheckedSums::Case cases[] = {{ElementType::kFloat, 1}, {ElementType::kFloat, 2000}};
+  ASSERT_TRUE(check.Fill(cases, 1).ok());
+  for (const AllReduce& sum : check.sums())
+    ASSERT_TRUE(engine->Enqueue(sum, {HostForm::kOneShot, 4}, check.stream()).ok());
+  EXPECT_FALSE(AwaitStream(FakeDriver(), check.stream(), 100ms).ok());
+  EXPECT_FALSE(engine->IsIdle());
+
+  engine->Abort();
+  EXPECT_TRUE(AwaitStream(FakeDriver(), check.stream(), 60s).ok());
+  EXPECT_TRUE(engine->IsIdle());
+  const std::string_view slots(static_cast<char*>(exchange->memory()) + Exchange::kSlotsOffset,
+                               size - Exchange::kSlotsOffset);
+  EXPECT_LT(slots.find_last_not_of('\0'), kSlotBytes);
+}
+
+TEST(Vote, ARankThatComesLateGetsTheAnswerThatTheOthersGot) {
+  const size_t size = Exchange::SizeFor(2, 1);
+  const UniqueFd file = Exchange::NewFile(size);
+  EXPECT_FALSE((*Exchange::Map(file.get(), size, 0, 2))->AllSay(Exchange::kIsReady, true, 1ms));
+  EXPECT_FALSE((*Exchange::Map(file.get(), size, 1, 2))->AllSay(Exchange::kIsReady, true, 60s));
+}
+
+TEST(Vote, TwoProcessesThatClaimOneRankFail) {
+  const auto vote = [](const std::shared_ptr<Exchange>& exchange, const EngineOptions& options) {
+    const bool all = exchange->AllSay(Exchange::kIsReady, true, 60s);
+    return all ? absl::OkStatus() : absl::AbortedError(absl::StrCat("no from ", options.rank));
+  };
+  const size_t size = Exchange::SizeFor(2, 1);
+  const UniqueFd file = Exchange::NewFile(size);
+  const auto as_rank_zero = [&] { return vote(*Exchange::Map(file.get(), size, 0, 2), {}); };
+  std::future<absl::Status> twin = std::async(std::launch::async, as_rank_zero);
+  EXPECT_FALSE(as_rank_zero().ok());
+  EXPECT_FALSE(twin.get().ok());
+}
+
+TEST(Bfloat16, RoundsTiesToEvenAndKeepsWhatIsNotFinite) {
+  const auto narrow = [](unsigned bits) {
+    return Bfloats<CpuWarp>::Narrow(CpuWarp::AsFloat(bits));
+  };
+  EXPECT_EQ(narrow(0x3F808000), 0x3F80);
+  EXPECT_EQ(narrow(0x3F818000), 0x3F82);
+  EXPECT_EQ(narrow(0x3F808001), 0x3F81);
+  EXPECT_EQ(narrow(0x80000000), 0x8000);
+  EXPECT_EQ(narrow(0x7F7FFFFF), 0x7F80);
+  EXPECT_EQ(narrow(0xFF800000), 0xFF80);
+  EXPECT_EQ(narrow(0x7FFFFFFF), 0x7FFF);
+  EXPECT_EQ(narrow(0x7F800001), 0x7FFF);
+}
+
+TEST(Samples, UseEveryBitOfTheFractionAndTheSign) {
+  for (unsigned type = 0; type < 3; ++type) {
+    const SampleFormat format = SampleFormatOf(type);
+    unsigned varying = 0;
+    for (unsigned i = 0; i < 100; ++i)
+      varying |= SampleInput(format, 1, 0, i) ^ SampleInput(format, 1, 0, 0);
+    const unsigned wanted = ((1U << format.fraction_bits) - 1) | 1U << format.fraction_bits
+                                                                    << format.exponent_bits;
+    EXPECT_EQ(varying & wanted, wanted);
+  }
+}
+
+}  // namespace
+}  // namespace nccl_gate::allreduce
