@@ -7,9 +7,12 @@ set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 include_directories("${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 
 # Names the core's private interface, so that two builds that differ in it never bind to each other.
-set(gate_interface "${PROJECT_SOURCE_DIR}/core/runtime/entry.h")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${gate_interface}")
-file(SHA256 "${gate_interface}" gate_digest)
+set(gate_digest "")
+foreach(header runtime/entry.h comm/init_call.h comm/collectives.h bootstrap/channel.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "core/${header}")
+  file(READ "core/${header}" text)
+  string(SHA256 gate_digest "${gate_digest}${text}")
+endforeach()
 string(SUBSTRING ${gate_digest} 0 8 gate_digest)
 string(REPLACE . _ gate_release_tag ${PROJECT_VERSION}_${gate_digest})
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers

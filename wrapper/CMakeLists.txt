@@ -10,11 +10,11 @@ target_link_libraries(gate_wrapper PRIVATE gate_core_interface)
 # The loader tells RTLD_NEXT's starting point by the return address.
 target_compile_options(gate_wrapper PRIVATE -fno-optimize-sibling-calls)
 
-# gate_wrapper_libraries(LINKED PRELOADED EXTENSION): the wrapper with an extension, as one library
+# gate_wrapper_libraries(LINKED PRELOADED OBJECTS...): the wrapper and those objects, as one library
 # that depends on NCCL and one that does not.
-function(gate_wrapper_libraries linked preloaded extension)
+function(gate_wrapper_libraries linked preloaded)
   foreach(name ${linked} ${preloaded})
-    gate_shared_library(${name} DEPS gate_wrapper ${extension} nccl-gate-core ${CMAKE_DL_LIBS})
+    gate_shared_library(${name} DEPS gate_wrapper ${ARGN} nccl-gate-core ${CMAKE_DL_LIBS})
   endforeach()
   # Not as a target, or CMake would have a parent project search the empty library's directory.
   target_link_options(${linked} PRIVATE "LINKER:--push-state,--no-as-needed"
@@ -22,8 +22,6 @@ function(gate_wrapper_libraries linked preloaded extension)
   add_dependencies(${linked} nccl_soname)
 endfunction()
 
-add_library(gate_no_extension OBJECT no_extension.cc)
-target_link_libraries(gate_no_extension PRIVATE gate_core_interface)
-gate_wrapper_libraries(nccl-gate-library nccl-gate-preload gate_no_extension)
+gate_wrapper_libraries(nccl-gate-library nccl-gate-preload)
 # The target's name is taken by the command.
 set_target_properties(nccl-gate-library PROPERTIES OUTPUT_NAME nccl-gate)

@@ -1,6 +1,5 @@
 #include "core/runtime/entry.h"
 #include "nccl_gate/nccl_gate.h"
-#include "wrapper/extension.h"
 #include "wrapper/next.h"
 
 ncclGateVerdict_t ncclGatePrepare() {
@@ -9,10 +8,6 @@ ncclGateVerdict_t ncclGatePrepare() {
     nccl_gate::ReportMissing(__func__, next);
     return ncclGateInactive;
   }
-  // PyTorch may have been bound to NCCL before the gate came, and its failures would go
-  // unexplained.
-  static const char kInThisLibrary = 0;
-  ncclGateCoreAdopt("libtorch_cuda.so", next.nccl_address, &kInThisLibrary);
   if (ncclGateCoreEnter(next.nccl_address, nccl_gate::WayIn::kWrapper) != ncclSuccess) {
     return ncclGateUnworkable;
   }
@@ -30,9 +25,5 @@ size_t ncclGateGetReport(char* buffer, size_t size) {
 void ncclGateSetLog(ncclGateLogFn_t log, void* context) { ncclGateCoreSetLog(log, context); }
 
 int ncclGateUsesHostAllReduce(ncclComm* comm) {
-  if (nccl_gate::extension::TakesAllReduce(comm)) return 1;
-  // The library that has it may lie behind a preloaded wrapper.
-  const auto next = reinterpret_cast<decltype(&ncclGateUsesHostAllReduce)>(
-      nccl_gate::FindNext(__func__, __builtin_return_address(0)).function);
-  return next == nullptr ? 0 : next(comm);
+  return ncclGateCoreFindCollectives(comm, nullptr, nullptr) ? 1 : 0;
 }

@@ -1,13 +1,16 @@
 // Passes a call on to NCCL.
 #pragma once
 
-#include "core/nccl/abi.h"
+#include "core/runtime/entry.h"
 #include "wrapper/next.h"
 
 // The first two arguments of FindNext, in a function that has an NCCL call's name.
 #define THIS_CALL __func__, __builtin_return_address(0)
 
 namespace nccl_gate {
+
+// Defined only in a wrapper that has collectives of its own.
+__attribute__((weak, visibility("hidden"))) CollectivesLibrary* OwnCollectives();
 
 inline ncclResult_t Missing(const char* name, const Next& next) {
   ReportMissing(name, next);

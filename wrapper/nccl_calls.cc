@@ -1,21 +1,18 @@
 // The NCCL calls that the gate acts on. All others resolve straight to NCCL.
 
-#include <algorithm>
-#include <span>
 #include <string_view>
 #include <type_traits>
 
 #include "core/runtime/entry.h"
-#include "wrapper/extension.h"
 #include "wrapper/forward.h"
 
 namespace {
 
 using nccl_gate::FindNext;
+using nccl_gate::InitCall;
 using nccl_gate::Missing;
 using nccl_gate::Next;
 using nccl_gate::Quickly;
-namespace extension = nccl_gate::extension;
 
 // NCCL_SHRINK_ABORT, which nccl.h has from 2.27.
 constexpr int kShrinkAborts = 1;
@@ -30,8 +27,7 @@ Argument WithConfig(Argument argument, ncclConfig_t* replacement) {
 
 // The arguments must have the types of NCCL's parameters.
 template <typename... Arguments>
-ncclResult_t Create(const char* name, const void* caller, const nccl_gate::InitCall& init,
-                    const extension::Origin& origin, Arguments... arguments) {
+ncclResult_t Create(const char* name, const void* caller, InitCall init, Arguments... arguments) {
   const Next next = FindNext(name, caller);
   if (next.function == nullptr) return Missing(name, next);
   auto call = [&](ncclConfig_t* config) {
@@ -44,15 +40,8 @@ ncclResult_t Create(const char* name, const void* caller, const nccl_gate::InitC
     return reinterpret_cast<ncclResult_t (*)(Arguments...)>(next.function)(
         WithConfig(arguments, config)...);
   };
-  extension::BeforeInit();
-  const ncclResult_t result = ncclGateCoreCreate(
-      next.nccl_address, &init,
-      [](void* context, ncclConfig_t* config) {
-        return (*static_cast<decltype(call)*>(context))(config);
-      },
-      &call);
-  extension::AfterInit(caller, init, origin, result);
-  return result;
+  if (nccl_gate::OwnCollectives != nullptr) init.library = nccl_gate::OwnCollectives();
+  return ncclGateCoreCreate(next.nccl_address, &init, call);
 }
 
 // These make NCCL read its cuMem settings, so the gate comes first. Strict mode fails only inits.
@@ -64,44 +53,8 @@ ncclResult_t AfterEntering(const char* name, const void* caller, Arguments... ar
   return reinterpret_cast<ncclResult_t (*)(Arguments...)>(next.function)(arguments...);
 }
 
-uint64_t GpusOtherThan(const int* devices, int count) {
-  uint64_t unused = ~uint64_t{0};
-  for (int i = 0; i < std::min(count, 64); ++i) {
-    const int device = devices == nullptr ? i : devices[i];
-    if (device >= 0 && device < 64) unused &= ~(uint64_t{1} << device);
-  }
-  return unused;
-}
-
-// `end` is NCCL's call.
-ncclResult_t EndGroup(bool will_run, auto end) {
-  const ncclResult_t before = extension::BeforeGroupEnd(will_run);
-  const ncclResult_t result = end();
-  extension::AfterGroupEnd(result);
-  return before != ncclSuccess && before != ncclInProgress ? before : result;
-}
-
-constexpr const char* kWrapped[] = {"ncclCommAbort",
-                                    "ncclCommGetAsyncError",
-                                    "ncclCommGrow",
-                                    "ncclCommInitAll",
-                                    "ncclCommInitRank",
-                                    "ncclCommInitRankConfig",
-                                    "ncclCommInitRankScalable",
-                                    "ncclCommShrink",
-                                    "ncclCommSplit",
-                                    "ncclGetErrorString",
-                                    "ncclGetUniqueId",
-                                    "ncclGroupEnd",
-                                    "ncclGroupSimulateEnd",
-                                    "ncclGroupStart",
-                                    "ncclMemAlloc",
-                                    "ncclMemFree",
-                                    "ncclSetEncryption"};
-
 __attribute__((constructor)) void AnnounceWrapper() {
-  const std::span<const char* const> names = extension::AddOwnCalls(kWrapped);
-  ncclGateCoreWrapperLoaded(names.data(), names.size());
+  ncclGateCoreWrapperLoaded(reinterpret_cast<const void*>(AnnounceWrapper));
 }
 
 // The start of ncclEncryptionConfig_t, which nccl.h has from 2.32.
@@ -116,50 +69,68 @@ struct EncryptionConfig {
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id,
                                                int rank) {
-  return Create(THIS_CALL, {{ranks}, rank, &id, 1, comm}, {}, comm, ranks, id, rank);
+  return Create(THIS_CALL, {InitCall::kFromId, comm, nullptr, ranks, rank, &id, 1}, comm, ranks, id,
+                rank);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id,
                                                      int rank, ncclConfig_t* config) {
-  return Create(THIS_CALL, {{ranks}, rank, &id, 1, comm, config}, {}, comm, ranks, id, rank,
-                config);
+  return Create(THIS_CALL, {InitCall::kFromId, comm, config, ranks, rank, &id, 1}, comm, ranks, id,
+                rank, config);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommInitRankScalable(ncclComm_t* comm, int ranks, int rank,
                                                        int id_count, ncclUniqueId* ids,
                                                        ncclConfig_t* config) {
-  return Create(THIS_CALL,
-                {{ranks},
-                 rank,
-                 ids,
-                 ids == nullptr ? 0 : std::clamp(id_count, 0, std::max(ranks, 0)),
-                 comm,
-                 config},
-                {}, comm, ranks, rank, id_count, ids, config);
+  const int usable_ids = ids == nullptr || id_count > ranks ? 0 : id_count;
+  return Create(THIS_CALL, {InitCall::kFromId, comm, config, ranks, rank, ids, usable_ids}, comm,
+                ranks, rank, id_count, ids, config);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommInitAll(ncclComm_t* comms, int ranks, const int* devices) {
-  return Create(THIS_CALL, {{ranks, true, GpusOtherThan(devices, ranks)}}, {.all = comms}, comms,
-                ranks, devices);
+  const InitCall init = {.kind = InitCall::kAllDevices,
+                         .comms = comms,
+                         .ranks = ranks,
+                         .list = devices,
+                         .list_size = devices == nullptr ? 0 : ranks};
+  return Create(THIS_CALL, init, comms, ranks, devices);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommSplit(ncclComm_t parent, int colour, int key,
                                             ncclComm_t* comm, ncclConfig_t* config) {
-  return Create(THIS_CALL, {.comm = comm, .config = config, .parent = parent},
-                {.is_split = true, .colour = colour}, parent, colour, key, comm, config);
+  const InitCall init = {.kind = InitCall::kSplit,
+                         .comms = comm,
+                         .config = config,
+                         .parent = parent,
+                         .colour = colour};
+  return Create(THIS_CALL, init, parent, colour, key, comm, config);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommShrink(ncclComm_t parent, int* excluded, int excluded_count,
                                              ncclComm_t* comm, ncclConfig_t* config, int flags) {
-  if ((flags & kShrinkAborts) != 0) extension::Interrupt(parent);
-  return Create(THIS_CALL, {.comm = comm, .config = config, .parent = parent}, {}, parent, excluded,
-                excluded_count, comm, config, flags);
+  if ((flags & kShrinkAborts) != 0) ncclGateCoreInterrupt(parent);
+  const InitCall init = {.kind = InitCall::kShrink,
+                         .comms = comm,
+                         .config = config,
+                         .parent = parent,
+                         .list = excluded,
+                         .list_size = excluded_count};
+  return Create(THIS_CALL, init, parent, excluded, excluded_count, comm, config, flags);
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommGrow(ncclComm_t parent, int ranks, const ncclUniqueId* id,
                                            int rank, ncclComm_t* comm, ncclConfig_t* config) {
-  return Create(THIS_CALL, {.ranks = {ranks}, .comm = comm, .config = config, .parent = parent}, {},
+  const int id_count = id != nullptr && parent == nullptr ? 1 : 0;
+  return Create(THIS_CALL, {InitCall::kGrow, comm, config, ranks, rank, id, id_count, parent},
                 parent, ranks, id, rank, comm, config);
+}
+
+NCCL_GATE_EXPORT ncclResult_t ncclCommGetUniqueId(ncclComm_t parent, ncclUniqueId* id) {
+  return Quickly<decltype(ncclCommGetUniqueId)>(THIS_CALL, [&](auto make) {
+    const ncclResult_t result = make(parent, id);
+    if (result == ncclSuccess) ncclGateCoreMadeGrowthId(parent, id);
+    return result;
+  });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
@@ -172,32 +143,24 @@ NCCL_GATE_EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 NCCL_GATE_EXPORT ncclResult_t ncclGroupStart() {
   return Quickly<decltype(ncclGroupStart)>(THIS_CALL, [](auto start) {
     const ncclResult_t result = start();
-    if (result != ncclSuccess) return result;
-    ncclGateCoreGroupStarted();
-    extension::AfterGroupStart();
+    if (result == ncclSuccess) ncclGateCoreGroupStarted();
     return result;
   });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclGroupEnd() {
   return Quickly<decltype(ncclGroupEnd)>(THIS_CALL, [](auto end) {
-    return EndGroup(true, [&] { return ncclGateCoreEndGroup(end); });
+    return ncclGateCoreEndGroup([&] { return end(); }, /*will_run=*/true);
   });
 }
 
 // This and ncclSetEncryption have other names here, so that they compile against any nccl.h.
 NCCL_GATE_EXPORT ncclResult_t SimulateEnd(void* estimate) __asm__("ncclGroupSimulateEnd");
 ncclResult_t SimulateEnd(void* estimate) {
-  return Quickly<decltype(SimulateEnd)>("ncclGroupSimulateEnd", __builtin_return_address(0),
-                                        [&](auto simulate) {
-                                          return EndGroup(false, [&] {
-                                            const ncclResult_t result = simulate(estimate);
-                                            // Or every later init of this thread would be taken for
-                                            // part of a group.
-                                            ncclGateCoreEndGroup([] { return ncclSuccess; });
-                                            return result;
-                                          });
-                                        });
+  return Quickly<decltype(SimulateEnd)>(
+      "ncclGroupSimulateEnd", __builtin_return_address(0), [&](auto simulate) {
+        return ncclGateCoreEndGroup([&] { return simulate(estimate); }, /*will_run=*/false);
+      });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
@@ -209,13 +172,14 @@ NCCL_GATE_EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  ncclGateCoreAborting(comm);
   return Quickly<decltype(ncclCommAbort)>(THIS_CALL, [&](auto abort) {
-    extension::Interrupt(comm);
-    extension::BeforeRelease(comm);
-    const ncclResult_t result = abort(comm);
-    extension::AfterRelease();
-    return result;
+    return ncclGateCoreEndCommunicator(comm, /*is_abort=*/true, [&] { return abort(comm); });
+  });
+}
+
+NCCL_GATE_EXPORT ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  return Quickly<decltype(ncclCommDestroy)>(THIS_CALL, [&](auto destroy) {
+    return ncclGateCoreEndCommunicator(comm, /*is_abort=*/false, [&] { return destroy(comm); });
   });
 }
 

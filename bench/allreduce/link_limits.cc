@@ -26,7 +26,7 @@ class Link {
     ThrowIfFailed(NCCL_GATE_CHECKED(driver_, cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING));
     ThrowIfFailed(NCCL_GATE_CHECKED(driver_, cuModuleLoadData, &module_, kLinkKernels));
     constexpr size_t kBytes = size_t{2} * kStreamedSlots * kSlotBytes;
-    memory_ = ValueOrThrow(Exchange::Map(Exchange::NewFile(kBytes).get(), kBytes, 0, 1));
+    memory_ = ValueOrThrow(Exchange::Map(Exchange::NewFile(kBytes).get(), kBytes, 0));
     ThrowIfFailed(NCCL_GATE_CHECKED(driver_, cuMemHostRegister, memory_->memory(), kBytes,
                                     CU_MEMHOSTREGISTER_DEVICEMAP));
     ThrowIfFailed(

@@ -13,6 +13,7 @@
 #include "cli/ranks/rank_processes.h"
 #include "collectives/engine/checked_sums.h"
 #include "collectives/engine/join.h"
+#include "tests/support/local_channel.h"
 
 namespace nccl_gate::allreduce {
 namespace {
@@ -40,9 +41,9 @@ class ShapeTimer {
     ThrowIfFailed(NCCL_GATE_CHECKED(driver_, cuCtxSetCurrent, context));
     const EngineOptions options = {rank, ranks, tuner::kMostHostBytes};
     ThrowIfFailed(check_.Allocate(options.capacity, 1));
-    const auto exchange =
-        ValueOrThrow(Meet(absl::StrCat(getpid()), options, std::chrono::seconds(60)));
-    engine_ = ValueOrThrow(OpenAndCheck(driver_, exchange, options));
+    const auto channel = test::JoinOnHost(absl::StrCat(getpid()), rank, ranks);
+    const auto exchange = ValueOrThrow(ShareExchange(*channel, options));
+    engine_ = ValueOrThrow(OpenAndCheck(driver_, *channel, exchange, options));
   }
 
   double Time(const std::string& request) {

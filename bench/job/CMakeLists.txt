@@ -1,2 +1,2 @@
 add_executable(roll_call roll_call.cc)
-target_link_libraries(roll_call PRIVATE gate_core_job)
+target_link_libraries(roll_call PRIVATE gate_core_bootstrap)

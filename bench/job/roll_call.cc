@@ -8,41 +8,36 @@
 #include <sys/wait.h>
 
 #include <cstdio>
-#include <cstring>
 #include <stdexcept>
 
-#include "absl/strings/str_cat.h"
-#include "core/job/card.h"
-#include "core/job/protocol.h"
-#include "core/job/root.h"
+#include "core/base/thread.h"
+#include "core/bootstrap/root.h"
+#include "tests/support/peers.h"
 
-namespace nccl_gate::job {
+namespace nccl_gate::bootstrap {
 namespace {
 
-constexpr const char* kToken = "0123456789abcdef0123456789abcdef";
+constexpr const char* kName = "0123456789abcdef0123456789abcdef";
 
-Message CardOf(int rank, int ranks) {
-  const std::string host = absl::StrCat("host-", rank / 8);
-  Message message = CardToFields({.rank = rank,
-                                  .ranks = ranks,
-                                  .process = rank,
-                                  .host = host,
-                                  .host_id = host,
-                                  .gate = "0.2.0",
-                                  .values = {{kRelease, rank == ranks / 3 ? "2.30.7" : "2.28.9"},
-                                             {kDriverRelease, "580.95.05"},
-                                             {"NCCL_CUMEM_ENABLE", "1"},
-                                             {"NCCL_CUMEM_HOST_ENABLE", "1"}}});
-  message.insert(message.begin(), {word::kCard, kToken});
-  return message;
+[[noreturn]] void ServeAsRoot(const SocketAddress& address, int port_pipe) {
+  std::unique_lock lock = loop::Lock();
+  const in_port_t port = Root::Own().ExpectOverNetwork(kName, address, std::chrono::seconds(1));
+  lock.unlock();
+  const auto is_over = [] {
+    const std::unique_lock relock = loop::Lock();
+    return !Root::Own().Knows(kName);
+  };
+  _exit(write(port_pipe, &port, sizeof port) > 0 && AwaitCondition(is_over, std::chrono::minutes(1))
+            ? 0
+            : 1);
 }
 
 // The lines that this rank would print.
-int AwaitEnd(Channel& rank) {
+int AwaitEnd(Connection& rank) {
   for (int lines = 0; rank && AwaitSocket(rank.socket(), POLLIN, std::chrono::seconds(30));) {
     for (const Message& message : rank.Receive()) {
-      if (message[0] == word::kSay) ++lines;
-      if (message[0] == word::kAllCame || message[0] == word::kLater) return lines;
+      if (message.at(2) == word::kSay) ++lines;
+      if (message.at(2) == word::kAllCame || message.at(2) == word::kLater) return lines;
     }
   }
   throw std::runtime_error("a rank got no answer");
@@ -51,25 +46,31 @@ int AwaitEnd(Channel& rank) {
 void Measure(int count) {
   RaiseSoftLimit(RLIMIT_NOFILE).IgnoreError();
   SocketAddress address{.size = sizeof(sockaddr_in)};
-  const sockaddr_in loopback{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-  std::memcpy(&address.storage, &loopback, sizeof loopback);
-  UniqueFd listener = Listen(address);
+  auto& loopback = reinterpret_cast<sockaddr_in&>(address.storage);
+  loopback = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  int port_pipe[2];
+  if (pipe(port_pipe) != 0) throw std::runtime_error("no pipe");
   const pid_t root = fork();
-  if (root == 0) {
-    HoldRollCall(std::move(listener), kToken, "", std::chrono::seconds(1));
-    _exit(0);
-  }
+  if (root == 0) ServeAsRoot(address, port_pipe[1]);
+  if (read(port_pipe[0], &loopback.sin_port, sizeof loopback.sin_port) <= 0)
+    throw std::runtime_error("no root");
+  Peers peers = test::PeersOfJob(count, 8);
+  peers[count / 3].values[compared::kRelease] = "2.30.7";
 
   const Clock::time_point start = Clock::now();
-  std::vector<Channel> ranks;
-  for (int rank = 0; rank < count; ++rank) {
-    const Channel& line = ranks.emplace_back(Channel::Dial(address));
-    AwaitSocket(line.socket(), POLLOUT, std::chrono::seconds(30));
-    if (!line.Send(CardOf(rank, count))) throw std::runtime_error("a rank cannot call");
+  std::vector<Connection> ranks;
+  for (const auto& [rank, info] : peers) {
+    Connection& connection = ranks.emplace_back(Dial(address), 4096);
+    AwaitSocket(connection.socket(), POLLOUT, std::chrono::seconds(30));
+    Message join = ToFields(info);
+    join.insert(join.begin(), word::kJoin);
+    if (!connection.Send(Addressed(kName, rank, join)))
+      throw std::runtime_error("a rank cannot call");
   }
   int lines = 0;
-  for (Channel& rank : ranks) lines += AwaitEnd(rank);
-  ranks[0].Send({word::kSucceeded});
+  for (Connection& rank : ranks) lines += AwaitEnd(rank);
+  ranks[0].Send(Addressed(kName, 0, {word::kSucceeded}));
+  ranks.clear();
   rusage usage{};
   wait4(root, nullptr, 0, &usage);
   const std::chrono::duration<double> elapsed = Clock::now() - start;
@@ -78,11 +79,11 @@ void Measure(int count) {
 }
 
 }  // namespace
-}  // namespace nccl_gate::job
+}  // namespace nccl_gate::bootstrap
 
 int main(int argc, char** argv) try {
   if (argc != 2) throw std::runtime_error("usage: roll_call RANKS");
-  nccl_gate::job::Measure(std::stoi(argv[1]));
+  nccl_gate::bootstrap::Measure(std::stoi(argv[1]));
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

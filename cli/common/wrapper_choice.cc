@@ -1,8 +1,7 @@
 #include "cli/common/wrapper_choice.h"
 
 #include "core/base/install_tree.h"
-#include "core/probe/shared_facts.h"
-#include "core/profile/profile.h"
+#include "core/policy/profile_rules.h"
 
 namespace nccl_gate::cli {
 namespace {
@@ -17,12 +16,8 @@ Wrapper PlainWrapper() { return WrapperNamed("libnccl-gate"); }
 Wrapper WrapperWithHostAllReduce() { return WrapperNamed("libnccl-gate-allreduce"); }
 
 Wrapper WrapperForJobs() {
-  if (!tuner::MayUseHostAllReduce()) return PlainWrapper();
-  for (const SharedProfile& file : ReadProfiles()) {
-    const absl::StatusOr<tuner::Profile> profile = tuner::ParseProfile(file.contents);
-    if (profile.ok() && !profile->host_all_reduce.empty()) return WrapperWithHostAllReduce();
-  }
-  return PlainWrapper();
+  const bool is_needed = tuner::MayUseHostAllReduce() && AsksForHostAllReduce(ReadProfiles());
+  return is_needed ? WrapperWithHostAllReduce() : PlainWrapper();
 }
 
 }  // namespace nccl_gate::cli

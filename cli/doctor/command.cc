@@ -139,10 +139,8 @@ int Doctor(const DoctorOptions& options) {
 }
 
 int DoctorStatus(const Plan& plan, const DoctorOptions& options, bool spans_hosts) {
-  const bool is_strict = options.strict || ModeFromEnvironment() == Mode::kStrict;
-  if ((is_strict && plan.StrictRefuses(spans_hosts)) || (options.strict && !plan.unchecked.empty()))
-    return kExitCannotWork;
-  return ExitStatusOf(plan);
+  const bool is_strict = ModeFromEnvironment() == Mode::kStrict;
+  return plan.PassesCheck(is_strict, options.strict, spans_hosts) ? kExitOk : kExitCannotWork;
 }
 
 }  // namespace nccl_gate::cli

@@ -58,7 +58,7 @@ std::string TuningToText(const TuningStatus& status) {
 nlohmann::ordered_json TuningToJson(const TuningStatus& status) {
   using Object = nlohmann::ordered_json;
   Object profiles = Object::array();
-  for (const auto& [file, profile, mismatch] : status.profiles) {
+  for (const auto& [file, profile, mismatch, differences] : status.profiles) {
     profiles.push_back(
         {{"path", file.path},
          {"applies", mismatch.empty()},

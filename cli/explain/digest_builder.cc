@@ -409,14 +409,16 @@ void DigestBuilder::ReadTimeout(const Place& place, std::string_view text) {
   }
 }
 
-// "ID: ..." for a repair, "warning: ID: ...", or "... the probable cause is ID: ...".
+// "ID: ..." for a repair, "warning: ID: ...", "withdrawn: ID: ...", or "... the probable cause is
+// ID: ...".
 void DigestBuilder::ReadGateLine(const Place& place, std::string_view text) {
   const std::string_view line = UpToLineEnd(text);
   constexpr std::string_view kBlame = "the probable cause is ";
   std::string_view finding = line;
   const size_t blame = line.find(kBlame);
   if (blame != std::string_view::npos) finding.remove_prefix(blame + kBlame.size());
-  const bool stands = blame != std::string_view::npos ||
+  const bool is_withdrawn = absl::ConsumePrefix(&finding, "withdrawn: ");
+  const bool stands = is_withdrawn || blame != std::string_view::npos ||
                       absl::ConsumePrefix(&finding, "warning: ") ||
                       absl::StrContains(line, "(not done");
   const std::optional<Cause> cause = FindCause(finding.substr(0, finding.find(": ")));
@@ -431,6 +433,10 @@ void DigestBuilder::ReadGateLine(const Place& place, std::string_view text) {
   auto known = std::find_if(
       digest_.matches.begin(), digest_.matches.end(),
       [&](const Match& other) { return other.signature == nullptr && other.cause == cause; });
+  if (is_withdrawn) {
+    if (known != digest_.matches.end() && known->count > 0) --known->count;
+    return;
+  }
   if (known == digest_.matches.end()) {
     known = digest_.matches.insert(
         known, {*cause, nullptr, is_effect ? Certainty::kLikelyEffect : Certainty::kLikely});

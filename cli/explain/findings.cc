@@ -47,7 +47,7 @@ Findings FoldMatches(const LogDigest& digest, const Job& job) {
   std::map<Cause, std::map<std::string, int>> peers;
   for (const Match& match : digest.matches) {
     const std::optional<Certainty> certainty = Weigh(match, digest.versions);
-    if (!certainty || HasCloserReading(match, digest)) continue;
+    if (!certainty || match.count == 0 || HasCloserReading(match, digest)) continue;
     LogFinding found = NewFinding(match.cause, *certainty, match.excerpt, job);
     found.count = match.count;
     if (match.signature != nullptr && !match.signature->remedy.empty()) {

@@ -20,8 +20,8 @@ using namespace std::chrono_literals;
 class GroupRun {
  public:
   GroupRun(const std::vector<JobHost>& hosts, const HostGroup& group,
-           std::map<int, job::Channel>& lines, std::chrono::seconds limit)
-      : lines_(lines), limit_(limit) {
+           std::map<int, Connection>& connections, std::chrono::seconds limit)
+      : connections_(connections), limit_(limit) {
     for (const int host : group) {
       for (const auto& [rank, gpus] : hosts[host].gpus_of_rank) {
         parts_.push_back({rank, hosts[host].name, absl::StrJoin(gpus, ","), ranks_});
@@ -40,7 +40,7 @@ class GroupRun {
     if (Clock::now() >= stop_at_) {
       stop_at_ = Clock::time_point::max();
       for (const Part& part : parts_) {
-        if (part.is_running) lines_.at(part.rank).Send({job_word::kStop});
+        if (part.is_running) connections_.at(part.rank).Send({job_word::kStop});
       }
     }
     return std::any_of(parts_.begin(), parts_.end(),
@@ -62,21 +62,21 @@ class GroupRun {
   void Order(Part& part, const std::string& id) {
     part.is_running = true;
     part.give_up_at = Clock::now() + limit_ + 10s;
-    lines_.at(part.rank).Send({job_word::kRun, part.gpus, absl::StrCat(part.first_rank),
-                               absl::StrCat(ranks_), id, absl::StrCat(limit_.count())});
+    connections_.at(part.rank).Send({job_word::kRun, part.gpus, absl::StrCat(part.first_rank),
+                                     absl::StrCat(ranks_), id, absl::StrCat(limit_.count())});
   }
 
   void Hear(Part& part) {
-    job::Channel& line = lines_.at(part.rank);
-    for (const job::Message& message : line ? line.Receive() : std::vector<job::Message>()) {
+    Connection& connection = connections_.at(part.rank);
+    for (const Message& message : connection ? connection.Receive() : std::vector<Message>()) {
       if (message[0] == job_word::kId && part.first_rank == 0 && !std::exchange(has_id_, true)) {
         for (Part& other : std::span(parts_).subspan(1)) Order(other, message.back());
       } else if (const std::optional<SelfTestRun> run = FromResult(message)) {
         return Finish(part, *run);
       }
     }
-    if (line && Clock::now() < part.give_up_at) return;
-    line = {};
+    if (connection && Clock::now() < part.give_up_at) return;
+    connection = {};
     Finish(part, {.failure = "its process has gone"});
   }
 
@@ -91,7 +91,7 @@ class GroupRun {
     }
   }
 
-  std::map<int, job::Channel>& lines_;
+  std::map<int, Connection>& connections_;
   std::chrono::seconds limit_;
   std::vector<Part> parts_;
   int ranks_ = 0;
@@ -118,8 +118,8 @@ std::vector<JobHost> HostsOf(const Introductions& introductions) {
   std::map<std::string_view, size_t> places;
   std::set<std::pair<size_t, std::string_view>> taken;
   for (const auto& [rank, introduction] : introductions) {
-    const auto [place, is_new] = places.try_emplace(introduction.card.host_id, hosts.size());
-    if (is_new) hosts.push_back({introduction.card.host});
+    const auto [place, is_new] = places.try_emplace(introduction.info.host_id, hosts.size());
+    if (is_new) hosts.push_back({introduction.info.host});
     JobHost& host = hosts[place->second];
     host.ranks.push_back(rank);
     for (int gpu = 0; gpu < std::ssize(introduction.gpu_ids); ++gpu) {
@@ -136,48 +136,49 @@ absl::StatusOr<Coordinator> Coordinator::Listen(const Placement& place) {
   if (!address.ok()) return address.status();
   if (IsOwnNameOnLoopback(*address))
     reinterpret_cast<sockaddr_in&>(address->storage).sin_addr.s_addr = INADDR_ANY;
-  UniqueFd listener = job::Listen(*address);
+  UniqueFd listener = nccl_gate::Listen(*address);
   if (listener) return Coordinator(place, std::move(listener));
   return absl::UnavailableError(
       absl::StrCat("rank 0 cannot listen at ", place.address(), ": ", std::strerror(errno),
                    "; give its host and a free port as --address HOST:PORT"));
 }
 
-void Coordinator::AwaitNews(const std::vector<job::Channel>& strangers) {
+void Coordinator::AwaitNews(const std::vector<Connection>& unauthenticated) {
   const bool must_reassure = Clock::now() > last_reassured_ + 10s;
   if (must_reassure) last_reassured_ = Clock::now();
   std::vector<pollfd> watched = {{listener_.get(), POLLIN}};
-  for (const auto& [rank, line] : lines_) {
-    if (must_reassure) line.Send({job_word::kWait});
-    if (line) watched.push_back({line.socket(), POLLIN});
+  for (auto& [rank, connection] : connections_) {
+    if (must_reassure) connection.Send({job_word::kWait});
+    if (connection) watched.push_back({connection.socket(), POLLIN});
   }
-  for (const job::Channel& line : strangers) watched.push_back({line.socket(), POLLIN});
+  for (const Connection& connection : unauthenticated)
+    watched.push_back({connection.socket(), POLLIN});
   poll(watched.data(), watched.size(), 100);
-  // A line that has closed while nothing is asked of it stays readable.
+  // A connection that has closed while nothing is asked of it stays readable.
   poll(nullptr, 0, 2);
 }
 
 Introductions Coordinator::Gather(Clock::duration limit) {
   Introductions introductions;
-  std::vector<job::Channel> strangers;
+  std::vector<Connection> unauthenticated;
   for (const auto end = Clock::now() + limit;
        std::ssize(introductions) < place_.size && Clock::now() < end;) {
-    AwaitNews(strangers);
-    while (
-        UniqueFd socket{accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
-      if (std::ssize(strangers) > place_.size + 64) strangers.erase(strangers.begin());
-      strangers.emplace_back(std::move(socket), kLongestJobMessage);
+    AwaitNews(unauthenticated);
+    while (UniqueFd socket{Accept(listener_.get())}) {
+      if (std::ssize(unauthenticated) > place_.size + 64)
+        unauthenticated.erase(unauthenticated.begin());
+      unauthenticated.emplace_back(std::move(socket), kLongestJobMessage);
     }
-    for (job::Channel& line : strangers) {
-      const std::vector<job::Message> messages = line.Receive();
+    for (Connection& connection : unauthenticated) {
+      const std::vector<Message> messages = connection.Receive();
       if (messages.empty()) continue;
       const std::optional<Introduction> caller = FromHello(place_.job, messages[0]);
-      if (caller && caller->card.ranks == place_.size &&
-          introductions.emplace(caller->card.rank, *caller).second)
-        lines_[caller->card.rank] = std::move(line);
-      line = {};
+      if (caller && caller->info.ranks == place_.size &&
+          introductions.emplace(caller->info.rank, *caller).second)
+        connections_[caller->info.rank] = std::move(connection);
+      connection = {};
     }
-    std::erase_if(strangers, [](const job::Channel& line) { return !line; });
+    std::erase_if(unauthenticated, [](const Connection& connection) { return !connection; });
   }
   listener_ = {};
   return introductions;
@@ -188,7 +189,7 @@ std::vector<SelfTestRun> Coordinator::Run(const std::vector<JobHost>& hosts,
                                           std::chrono::seconds limit) {
   std::vector<GroupRun> attempts;
   attempts.reserve(groups.size());
-  for (const HostGroup& group : groups) attempts.emplace_back(hosts, group, lines_, limit);
+  for (const HostGroup& group : groups) attempts.emplace_back(hosts, group, connections_, limit);
   for (bool goes_on = true; std::exchange(goes_on, false);) {
     AwaitNews();
     for (GroupRun& attempt : attempts) goes_on |= attempt.Advance();
@@ -200,7 +201,8 @@ std::vector<SelfTestRun> Coordinator::Run(const std::vector<JobHost>& hosts,
 }
 
 void Coordinator::End(int exit_status) {
-  for (const auto& [rank, line] : lines_) line.Send({job_word::kEnd, absl::StrCat(exit_status)});
+  for (auto& [rank, connection] : connections_)
+    connection.Send({job_word::kEnd, absl::StrCat(exit_status)});
 }
 
 }  // namespace nccl_gate::cli

@@ -23,7 +23,7 @@ struct JobHost {
 
 std::vector<JobHost> HostsOf(const Introductions& introductions);
 
-// Rank 0's lines to all processes of the job, its own included.
+// Rank 0's connections to all processes of the job, its own included.
 class Coordinator {
  public:
   static absl::StatusOr<Coordinator> Listen(const Placement& place);
@@ -39,12 +39,12 @@ class Coordinator {
   Coordinator(Placement place, UniqueFd listener)
       : place_(std::move(place)), listener_(std::move(listener)) {}
 
-  // Returns when a line has something to read, or after a moment.
-  void AwaitNews(const std::vector<job::Channel>& strangers = {});
+  // Returns when a connection has something to read, or after a moment.
+  void AwaitNews(const std::vector<Connection>& unauthenticated = {});
 
   Placement place_;
   UniqueFd listener_;
-  std::map<int, job::Channel> lines_;
+  std::map<int, Connection> connections_;
   Clock::time_point last_reassured_;
 };
 

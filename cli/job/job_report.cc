@@ -9,7 +9,7 @@
 #include "cli/common/text_table.h"
 #include "cli/doctor/fleet.h"
 #include "core/base/text.h"
-#include "core/job/comparison.h"
+#include "core/policy/agreement.h"
 #include "core/report/report.h"
 
 namespace nccl_gate::cli {
@@ -31,14 +31,14 @@ Finding WithRemedy(Cause cause, std::string evidence) {
 
 JobReport::JobReport(Introductions introductions, int job_size)
     : introductions_(std::move(introductions)), hosts_(HostsOf(introductions_)) {
-  job::Cards cards;
-  for (const auto& [rank, introduction] : introductions_) cards[rank] = introduction.card;
-  if (const std::vector<int> missing = job::RanksNotIn(cards, job_size); !missing.empty()) {
+  Peers peers;
+  for (const auto& [rank, introduction] : introductions_) peers[rank] = introduction.info;
+  if (const std::vector<int> missing = RanksNotIn(peers, job_size); !missing.empty()) {
     Add(Handling::kRefuse,
-        WithRemedy(Cause("rank-missing"), "no word from " + job::DescribeRanks(missing)));
+        WithRemedy(Cause("rank-missing"), "no word from " + DescribeRanks(missing)));
   }
   AddOwnFindings();
-  AddDifferences(std::move(cards));
+  AddDifferences(std::move(peers));
 
   int gpus = 0;
   for (const JobHost& host : hosts_) gpus += host.gpu_count();
@@ -46,7 +46,7 @@ JobReport::JobReport(Introductions introductions, int job_size)
   if (gpus > kMostJobRanks) Skip(absl::StrCat("it takes at most ", kMostJobRanks, " GPUs"));
   for (const auto& [rank, introduction] : introductions_) {
     if (!introduction.untestable.empty() || introduction.gpu_ids.empty())
-      Skip(absl::StrCat("on ", introduction.card.host, ", ", introduction.untestable));
+      Skip(absl::StrCat("on ", introduction.info.host, ", ", introduction.untestable));
   }
 }
 
@@ -88,10 +88,10 @@ void JobReport::AddOwnFindings() {
     plan_.unchecked.push_back({what, on(entry.second, entry.first)});
 }
 
-void JobReport::AddDifferences(job::Cards cards) {
+void JobReport::AddDifferences(Peers peers) {
   std::set<std::string> names;
-  for (const auto& [rank, card] : cards) {
-    for (const auto& [name, value] : card.values) names.insert(name);
+  for (const auto& [rank, info] : peers) {
+    for (const auto& [name, value] : info.values) names.insert(name);
   }
   for (const std::string& name : names) {
     const auto differs = [&](const JobHost& host) {
@@ -102,9 +102,9 @@ void JobReport::AddDifferences(job::Cards cards) {
   }
 
   // As the ranks of the real job would.
-  if (std::all_of(cards.begin(), cards.end(), [](const auto& entry) { return entry.second.waits; }))
-    job::Reconcile(cards);
-  for (const auto& [text, is_fatal, minority] : job::Compare(cards)) {
+  if (std::all_of(peers.begin(), peers.end(), [](const auto& entry) { return entry.second.waits; }))
+    Settle(peers);
+  for (const auto& [text, is_fatal, minority] : Compare(peers)) {
     HostGroup at_fault;
     for (int host = 0; host < std::ssize(hosts_); ++host) {
       const std::vector<int>& ranks = hosts_[host].ranks;
@@ -163,7 +163,7 @@ std::vector<std::string> JobReport::Names(const HostGroup& group) const {
 std::string JobReport::ValueOn(const JobHost& host, const std::string& name) const {
   std::set<std::string> values;
   for (const int rank : host.ranks) {
-    const job::Values& own = introductions_.at(rank).card.values;
+    const PeerInfo::Values& own = introductions_.at(rank).info.values;
     const auto found = own.find(name);
     values.insert(found == own.end() || found->second.empty() ? "-" : found->second);
   }
@@ -175,13 +175,13 @@ std::string JobReport::HostTable(bool colour) const {
   for (const std::string& name : differing_) rows[0].push_back({name});
   for (const JobHost& host : hosts_) {
     const Introduction& first = introductions_.at(host.ranks[0]);
-    const std::string ranks = job::DescribeRanks(host.ranks);
+    const std::string ranks = DescribeRanks(host.ranks);
     Row& row = rows.emplace_back(Row{{host.name},
                                      {ranks.substr(ranks.find(' ') + 1)},
                                      {absl::StrCat(host.gpu_count(), " x ", first.gpu_model)},
-                                     {ValueOn(host, job::kRelease)},
-                                     {ValueOn(host, job::kDriverRelease)},
-                                     {first.card.gate}});
+                                     {ValueOn(host, compared::kRelease)},
+                                     {ValueOn(host, compared::kDriver)},
+                                     {first.info.gate}});
     for (const std::string& name : differing_) row.push_back({ValueOn(host, name)});
   }
   return Render(std::move(rows), colour);
@@ -230,9 +230,9 @@ std::string JobReport::ToJson() const {
                              {"ranks", host.ranks},
                              {"gpus", host.gpu_count()},
                              {"gpu_model", first.gpu_model},
-                             {"nccl", ValueOn(host, job::kRelease)},
-                             {"driver", ValueOn(host, job::kDriverRelease)},
-                             {"gate_version", first.card.gate},
+                             {"nccl", ValueOn(host, compared::kRelease)},
+                             {"driver", ValueOn(host, compared::kDriver)},
+                             {"gate_version", first.info.gate},
                              {"differing_settings", settings}});
   }
   json["all_reduce"] = skipped_.empty() ? RunToJson(search_.whole) : Json{{"skipped", skipped_}};

@@ -2,7 +2,7 @@
 
 #include "cli/doctor/command.h"
 #include "cli/job/coordinator.h"
-#include "core/job/comparison.h"
+#include "core/policy/agreement.h"
 
 namespace nccl_gate::cli {
 
@@ -28,14 +28,14 @@ class JobReport {
 
  private:
   void AddOwnFindings();
-  void AddDifferences(job::Cards cards);
+  void AddDifferences(Peers peers);
   std::vector<std::string> Names(const HostGroup& group) const;
   // Every value that the host's processes have for it.
   std::string ValueOn(const JobHost& host, const std::string& name) const;
 
   Introductions introductions_;
   std::vector<JobHost> hosts_;
-  std::vector<std::string> differing_;  // The names of the cards' values that do.
+  std::vector<std::string> differing_;  // The names of the peers' values that do.
   Plan plan_;
   std::vector<std::pair<Finding, HostGroup>> culprits_;
   std::string skipped_;

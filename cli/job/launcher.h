@@ -3,7 +3,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/ipc/address.h"
+#include "core/ipc/socket.h"
 
 namespace nccl_gate::cli {
 

@@ -13,7 +13,7 @@
 #include "cli/common/local_facts.h"
 #include "cli/job/messages.h"
 #include "core/base/log.h"
-#include "core/job/own_card.h"
+#include "core/ipc/socket.h"
 #include "core/probe/host.h"
 #include "core/settings/variables.h"
 #include "nccl_gate/nccl_gate.h"
@@ -27,12 +27,11 @@ constexpr std::chrono::seconds kLongestQuiet(60);
 Introduction Introduce(const Placement& place, const Facts& facts) {
   const UserSettings user = SettingsFor(facts);
   Introduction own{.plan = PlanThisMachine(facts, user)};
-  own.card = job::CardFor(facts, user, own.plan);
+  own.info = PeerInfoFor(facts, user, own.plan, InitTimeout().count() != 0);
   const HostName host = HostIdentity();
-  job::Card& card = own.card;
-  std::tie(card.rank, card.ranks, card.waits) =
-      std::tuple(place.rank, place.size, InitTimeout().count() != 0);
-  std::tie(card.host, card.host_id, card.gate) = std::tuple(host.name, host.id, NCCL_GATE_VERSION);
+  PeerInfo& info = own.info;
+  std::tie(info.rank, info.ranks) = std::tie(place.rank, place.size);
+  std::tie(info.host, info.host_id) = std::tie(host.name, host.id);
   for (const Gpu& gpu : facts.machine.gpus) {
     own.gpu_model = gpu.name;
     own.gpu_ids.push_back(gpu.uuid);
@@ -42,14 +41,14 @@ Introduction Introduce(const Placement& place, const Facts& facts) {
   return own;
 }
 
-absl::StatusOr<job::Channel> Reach(const Placement& place, const job::Message& hello,
-                                   Clock::time_point deadline) {
+absl::StatusOr<Connection> Reach(const Placement& place, const Message& hello,
+                                 Clock::time_point deadline) {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(200))) {
     // In Kubernetes, a pod's name resolves only once it runs.
     const absl::StatusOr<SocketAddress> address = place.Resolve();
-    job::Channel channel =
-        address.ok() ? job::Channel::Dial(*address, kLongestJobMessage) : job::Channel();
-    if (channel && job::AwaitSocket(channel.socket(), POLLOUT, deadline - Clock::now()) &&
+    Connection channel =
+        address.ok() ? Connection(Dial(*address), kLongestJobMessage) : Connection();
+    if (channel && AwaitSocket(channel.socket(), POLLOUT, deadline - Clock::now()) &&
         channel.Send(hello))
       return channel;
     if (Clock::now() < deadline) continue;
@@ -60,13 +59,13 @@ absl::StatusOr<job::Channel> Reach(const Placement& place, const job::Message& h
 
 class Member {
  public:
-  Member(job::Channel channel, const Facts& facts) : channel_(std::move(channel)), facts_(facts) {}
+  Member(Connection channel, const Facts& facts) : channel_(std::move(channel)), facts_(facts) {}
 
   // Nothing if the coordinator has gone.
   std::optional<int> Serve() {
     while (!orders_.empty() || Listen(kLongestQuiet)) {
       if (orders_.empty()) continue;
-      const job::Message order = std::move(orders_.front());
+      const Message order = std::move(orders_.front());
       orders_.pop_front();
       if (order[0] == job_word::kEnd) return order.back() == "0" ? kExitOk : kExitCannotWork;
       if (order[0] == job_word::kRun) channel_.Send(ToResult(RunPart(order)));
@@ -76,12 +75,12 @@ class Member {
 
  private:
   bool Listen(Clock::duration limit) {
-    if (!channel_ || !job::AwaitSocket(channel_.socket(), POLLIN, limit)) return false;
-    for (job::Message& message : channel_.Receive()) orders_.push_back(std::move(message));
+    if (!channel_ || !AwaitSocket(channel_.socket(), POLLIN, limit)) return false;
+    for (Message& message : channel_.Receive()) orders_.push_back(std::move(message));
     return true;
   }
 
-  SelfTestRun RunPart(const job::Message& order) {
+  SelfTestRun RunPart(const Message& order) {
     SelfTestPart part;
     int seconds = 0;
     if (order.size() < 6 || !absl::SimpleAtoi(order[2], &part.first_rank) ||
@@ -94,22 +93,21 @@ class Member {
     };
     part.is_called_off = [&] {
       Listen({});
-      return !channel_ ||
-             std::count(orders_.begin(), orders_.end(), job::Message{job_word::kStop}) != 0;
+      return !channel_ || std::count(orders_.begin(), orders_.end(), Message{job_word::kStop}) != 0;
     };
     return RunSelfTestPart(facts_, part, std::chrono::seconds(seconds));
   }
 
-  job::Channel channel_;
+  Connection channel_;
   const Facts& facts_;
-  std::deque<job::Message> orders_;
+  std::deque<Message> orders_;
 };
 
 }  // namespace
 
 int TakePart(const Placement& place, const Facts& facts, std::chrono::seconds patience) {
-  const job::Message hello = ToHello(place.job, Introduce(place, facts));
-  absl::StatusOr<job::Channel> channel = Reach(place, hello, Clock::now() + patience);
+  const Message hello = ToHello(place.job, Introduce(place, facts));
+  absl::StatusOr<Connection> channel = Reach(place, hello, Clock::now() + patience);
   if (!channel.ok()) {
     Log(absl::StrCat("rank-missing: rank ", place.rank, " cannot reach rank 0: ",
                      channel.status().message(), "; check the address and the firewall"));

@@ -15,23 +15,23 @@ std::string Clipped(const std::string& text) { return text.substr(0, kLongestTex
 
 }  // namespace
 
-job::Message ToHello(const std::string& job, const Introduction& introduction) {
-  const auto& [card, gpu_model, gpu_ids, untestable, plan] = introduction;
-  job::Message findings;
+Message ToHello(const std::string& job, const Introduction& introduction) {
+  const auto& [info, gpu_model, gpu_ids, untestable, plan] = introduction;
+  Message findings;
   for (const auto& [finding, handling] : plan.findings) {
     if (findings.size() == 4 * kMostEntries) break;
     findings.insert(findings.end(),
                     {std::string(finding.cause->id), Clipped(finding.evidence),
                      Clipped(finding.action), absl::StrCat(static_cast<int>(handling))});
   }
-  job::Message unchecked;
+  Message unchecked;
   for (const auto& [what, reason] : plan.unchecked) {
     if (unchecked.size() < 2 * kMostEntries)
       unchecked.insert(unchecked.end(), {Clipped(what), Clipped(reason)});
   }
   return {job_word::kHello,
           job,
-          JoinFields(job::CardToFields(card)),
+          JoinFields(bootstrap::ToFields(info)),
           Clipped(gpu_model),
           JoinFields(gpu_ids),
           untestable,
@@ -39,39 +39,39 @@ job::Message ToHello(const std::string& job, const Introduction& introduction) {
           JoinFields(unchecked)};
 }
 
-std::optional<Introduction> FromHello(const std::string& job, const job::Message& message) {
+std::optional<Introduction> FromHello(const std::string& job, const Message& message) {
   if (message.size() < 8 || message[0] != job_word::kHello || message[1] != job)
     return std::nullopt;
-  std::optional<job::Card> card = job::CardFromFields(SplitFields(message[2]));
-  if (!card) return std::nullopt;
-  Introduction introduction{*std::move(card), message[3], SplitFields(message[4]), message[5]};
+  std::optional<PeerInfo> info = bootstrap::PeerInfoIn(SplitFields(message[2]));
+  if (!info) return std::nullopt;
+  Introduction introduction{*std::move(info), message[3], SplitFields(message[4]), message[5]};
   std::erase(introduction.gpu_ids, "");
-  const job::Message findings = SplitFields(message[6]);
+  const Message findings = SplitFields(message[6]);
   for (size_t at = 0; at + 4 <= findings.size(); at += 4) {
     int handling = 0;
     if (!absl::SimpleAtoi(findings[at + 3], &handling) || handling < 0 ||
         handling > static_cast<int>(Handling::kWarnAcrossHosts))
       return std::nullopt;
-    // A later release may know more causes.
-    const Cause cause = FindCause(findings[at]).value_or(Cause("self-test-failed"));
+    const std::optional<Cause> cause = FindCause(findings[at]);
+    if (!cause) return std::nullopt;
     introduction.plan.Add(static_cast<Handling>(handling),
-                          {cause, findings[at + 1], findings[at + 2]});
+                          {*cause, findings[at + 1], findings[at + 2]});
   }
-  const job::Message unchecked = SplitFields(message[7]);
+  const Message unchecked = SplitFields(message[7]);
   for (size_t at = 0; at + 2 <= unchecked.size(); at += 2)
     introduction.plan.unchecked.push_back({unchecked[at], unchecked[at + 1]});
   return introduction;
 }
 
-job::Message ToResult(const SelfTestRun& run) {
-  job::Message message = {job_word::kResult, run.passed ? "1" : "0", Clipped(run.failure),
-                          Clipped(run.last_warning)};
+Message ToResult(const SelfTestRun& run) {
+  Message message = {job_word::kResult, run.passed ? "1" : "0", Clipped(run.failure),
+                     Clipped(run.last_warning)};
   for (const auto& [bytes, microseconds] : run.timings)
     message.insert(message.end(), {absl::StrCat(bytes), absl::StrCat(microseconds)});
   return message;
 }
 
-std::optional<SelfTestRun> FromResult(const job::Message& message) {
+std::optional<SelfTestRun> FromResult(const Message& message) {
   if (message.size() < 4 || message[0] != job_word::kResult) return std::nullopt;
   SelfTestRun run{message[1] == "1", message[2], message[3]};
   for (size_t at = 4; at + 2 <= message.size(); at += 2) {

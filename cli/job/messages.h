@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "cli/doctor/self_test.h"
-#include "core/job/card.h"
+#include "core/bootstrap/messages.h"
 #include "core/policy/plan.h"
 
 namespace nccl_gate::cli {
@@ -27,17 +27,17 @@ inline constexpr const char* kEnd = "end";    // STATUS
 
 // What a process says of itself.
 struct Introduction {
-  job::Card card;
+  PeerInfo info;
   std::string gpu_model;
   std::vector<std::string> gpu_ids;  // By this process's numbers.
   std::string untestable;            // Why no all-reduce may run here.
   Plan plan;                         // Its findings, and what is unchecked.
 };
 
-job::Message ToHello(const std::string& job, const Introduction& introduction);
-std::optional<Introduction> FromHello(const std::string& job, const job::Message& message);
+Message ToHello(const std::string& job, const Introduction& introduction);
+std::optional<Introduction> FromHello(const std::string& job, const Message& message);
 
-job::Message ToResult(const SelfTestRun& run);
-std::optional<SelfTestRun> FromResult(const job::Message& message);
+Message ToResult(const SelfTestRun& run);
+std::optional<SelfTestRun> FromResult(const Message& message);
 
 }  // namespace nccl_gate::cli

@@ -11,6 +11,7 @@
 #include "cli/common/exit_status.h"
 #include "cli/common/find_nccl.h"
 #include "cli/common/launch.h"
+#include "cli/common/local_facts.h"
 #include "cli/common/wrapper_choice.h"
 #include "cli/tune/chart.h"
 #include "cli/tune/options.h"
@@ -21,6 +22,7 @@
 #include "core/base/file.h"
 #include "core/base/install_tree.h"
 #include "core/base/log.h"
+#include "core/policy/profile_rules.h"
 #include "core/profile/profile_json.h"
 #include "core/profile/store.h"
 
@@ -148,6 +150,8 @@ int Tune(const Arguments& arguments) {
   if (!destinations.ok()) return cli::FailInput(destinations.status());
   const absl::StatusOr<Knobs> knobs = ChooseKnobs(arguments);
   if (!knobs.ok()) return cli::FailInput(knobs.status());
+  const absl::StatusOr<Facts> facts = arguments.devices.empty() ? Facts() : cli::ProbeThisMachine();
+  if (!facts.ok()) return cli::FailInput(facts.status());
 
   const WorkerOptions worker = {
       .worker = InstalledPath("libexec/nccl-gate-tune-worker"),
@@ -156,6 +160,7 @@ int Tune(const Arguments& arguments) {
       .preload = *preload,
       .preload_host_all_reduce = *preload_host_all_reduce,
       .devices = arguments.devices,
+      .devices_to_record = DevicesToRecord(facts->machine, arguments.devices),
       .max_bytes = std::max(options->max_bytes, knobs->searched.empty() ? 0 : kLargestGuardedSize),
       .patience = std::chrono::seconds(arguments.timeout_seconds)};
   absl::StatusOr<Tuning> tuning = TuneWithProgress(arguments, *knobs, *options, worker);
@@ -170,7 +175,7 @@ int Tune(const Arguments& arguments) {
 }
 
 int ShowProfile(const std::string& path) {
-  const absl::StatusOr<tuner::Profile> profile = tuner::ReadProfile(path);
+  const absl::StatusOr<tuner::Profile> profile = tuner::ReadProfile(path, tuner::Purpose::kShow);
   if (!profile.ok()) return cli::FailInput(profile.status());
   WriteAll(STDOUT_FILENO, FormatProfile(*profile));
   return cli::kExitOk;

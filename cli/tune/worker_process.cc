@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -16,6 +17,7 @@
 #include "cli/common/exit_status.h"
 #include "core/base/file.h"
 #include "core/ipc/descriptor_passing.h"
+#include "core/ipc/socket.h"
 #include "core/policy/tuner_rules.h"
 #include "core/profile/profile_json.h"
 #include "core/profile/store.h"
@@ -66,12 +68,13 @@ std::string LastLine(std::string_view text, std::string_view holding = "") {
 class WorkerProcess : public Measurer {
  public:
   WorkerProcess(Process process, UniqueFd socket, std::chrono::seconds patience, Setup setup,
-                UniqueFd profile)
+                UniqueFd profile, std::string devices)
       : process_(std::move(process)),
         socket_(std::move(socket)),
         patience_(patience),
         setup_(std::move(setup)),
         profile_(std::move(profile)),
+        devices_(std::move(devices)),
         // A child that logs a lot blocks unless somebody reads.
         ending_(std::async(std::launch::async,
                            [this] { return process_.Finish(Clock::time_point::max()); })) {}
@@ -93,7 +96,7 @@ class WorkerProcess : public Measurer {
 
   tuner::Fingerprint fingerprint() const override {
     const auto& [nccl, ranks, nodes, gpus, plan, links, host] = greeting_.fingerprint;
-    return {nccl, ranks, nodes, gpus, plan, links, tuner::HostFingerprint::Decode(host)};
+    return {nccl, ranks, nodes, gpus, plan, links, tuner::HostFingerprint::Decode(host), devices_};
   }
   Transport transport() const override { return greeting_.transport; }
   Setup setup() const override { return setup_; }
@@ -110,9 +113,7 @@ class WorkerProcess : public Measurer {
  private:
   template <typename Plain>
   absl::Status Receive(Plain& value, std::chrono::seconds limit) {
-    pollfd socket = {socket_.get(), POLLIN};
-    const auto milliseconds = static_cast<int>(std::chrono::milliseconds(limit).count());
-    if (TEMP_FAILURE_RETRY(poll(&socket, 1, milliseconds)) == 0) {
+    if (!AwaitSocket(socket_.get(), POLLIN, limit)) {
       Stop(0s);
       return absl::DeadlineExceededError(
           absl::StrCat("no answer in ", limit.count(), " s (see --timeout)"));
@@ -141,6 +142,7 @@ class WorkerProcess : public Measurer {
   Setup setup_;
   // Kept open, so that no other worker's has its path: the gate would take the two for one job.
   UniqueFd profile_;
+  std::string devices_;
   Greeting greeting_ = {};
   std::future<Completed> ending_;
 };
@@ -151,7 +153,7 @@ absl::StatusOr<std::unique_ptr<Measurer>> StartWorker(const WorkerOptions& optio
                                                       const Setup& setup) {
   // In memory, so that an interrupted run leaves no file behind.
   UniqueFd profile(memfd_create("profile", MFD_CLOEXEC));
-  if (!profile ||
+  if (!profile || fchmod(profile.get(), S_IRUSR) != 0 ||
       !WriteAll(profile.get(), setup.profile ? tuner::ProfileToJson(*setup.profile) : ""))
     return ErrnoError("memfd_create");
   const std::string profile_path =
@@ -174,8 +176,9 @@ absl::StatusOr<std::unique_ptr<Measurer>> StartWorker(const WorkerOptions& optio
   theirs.Reset();
   if (!process.ok()) return process.status();
 
-  auto worker = std::make_unique<WorkerProcess>(*std::move(process), std::move(ours),
-                                                options.patience, setup, std::move(profile));
+  auto worker =
+      std::make_unique<WorkerProcess>(*std::move(process), std::move(ours), options.patience, setup,
+                                      std::move(profile), options.devices_to_record);
   if (absl::Status status = worker->AwaitStart(); !status.ok()) return status;
   return worker;
 }

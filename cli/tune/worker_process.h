@@ -16,6 +16,7 @@ struct WorkerOptions {
   EnvironmentChanges preload;  // What puts the worker under the gate.
   EnvironmentChanges preload_host_all_reduce;
   std::vector<int> devices;  // One rank for each; all visible GPUs when empty.
+  std::string devices_to_record;
   uint64_t max_bytes = 0;
   std::chrono::seconds patience{60};  // For one batch. Starting gets three times as long.
 };

@@ -1,1 +1,1 @@
-gate_folder(USES core/base core/nccl core/profile core/job collectives/kernels)
+gate_folder(USES core/base core/nccl core/profile core/bootstrap collectives/kernels)

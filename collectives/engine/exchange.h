@@ -28,7 +28,7 @@ class Exchange {
   static size_t SizeFor(int ranks, size_t capacity);
   // Empty on a failure.
   static UniqueFd NewFile(size_t size);
-  static absl::StatusOr<std::unique_ptr<Exchange>> Map(int file, size_t size, int rank, int ranks);
+  static absl::StatusOr<std::unique_ptr<Exchange>> Map(int file, size_t size, int rank);
 
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
@@ -43,23 +43,16 @@ class Exchange {
   void Abort() { header_->is_aborted[rank_] = 1; }
   bool is_aborted() const { return header_->is_aborted[rank_] != 0; }
 
-  enum Question { kIsReady, kHasPassed, kQuestionCount };
-  // True if every rank says yes before any gives up. All ranks get the same answer, however late.
-  bool AllSay(Question question, bool yes, Clock::duration patience);
-
  private:
   struct Header {
-    std::atomic<unsigned> votes[kQuestionCount];
     std::atomic<unsigned> is_aborted[kMostRanks];
   };
 
-  Exchange(Header* header, size_t size, int rank, int ranks)
-      : header_(header), size_(size), rank_(rank), ranks_(ranks) {}
+  Exchange(Header* header, size_t size, int rank) : header_(header), size_(size), rank_(rank) {}
 
   Header* header_;
   size_t size_;
   int rank_;
-  int ranks_;
 };
 
 }  // namespace nccl_gate::allreduce

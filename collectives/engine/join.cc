@@ -4,7 +4,6 @@
 #include "collectives/engine/checked_sums.h"
 #include "collectives/engine/waiting.h"
 #include "core/base/text.h"
-#include "core/job/head_count.h"
 
 namespace nccl_gate::allreduce {
 namespace {
@@ -47,22 +46,22 @@ absl::Status Explained(const absl::Status& own, std::string_view what) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Exchange>> Meet(const std::string& key, const EngineOptions& options,
-                                               std::chrono::milliseconds patience) {
+absl::StatusOr<std::shared_ptr<Exchange>> ShareExchange(bootstrap::Channel& channel,
+                                                        const EngineOptions& options) {
   const size_t size = Exchange::SizeFor(options.ranks, options.capacity);
-  // Releases with other kernels may lay the slots out in another way.
-  const std::optional<UniqueFd> file =
-      job::ShareAmongRanks(absl::StrCat(key, " ", size, " ", Digest(options.ptx)), options.ranks,
-                           patience, [&] { return Exchange::NewFile(size); });
-  if (!file) {
-    return absl::UnavailableError(
-        "not every rank of the communicator is on this host with the library and this profile");
-  }
-  if (!*file) return absl::UnavailableError("its shared memory could not be made");
-  return Exchange::Map(file->get(), size, options.rank, options.ranks);
+  // Builds with other kernels may lay the slots out in another way.
+  if (!channel.AllGather("kernels", absl::StrCat(size, " ", Digest(options.ptx)), "", kLongestVote))
+    return absl::UnavailableError("not every rank has the same build of the library");
+  const UniqueFd own = options.rank == 0 ? Exchange::NewFile(size) : UniqueFd();
+  const UniqueFd file = channel.ShareDescriptor("exchange", own.get(), kLongestVote);
+  absl::StatusOr<std::unique_ptr<Exchange>> exchange =
+      Exchange::Map(file.get(), size, options.rank);
+  if (channel.Vote("mapped", exchange.ok(), kLongestVote)) return exchange;
+  return absl::UnavailableError("its memory could not be shared with every rank");
 }
 
 absl::StatusOr<std::unique_ptr<Engine>> OpenAndCheck(const Driver& driver,
+                                                     bootstrap::Channel& channel,
                                                      const std::shared_ptr<Exchange>& exchange,
                                                      const EngineOptions& options) {
   const OutsideCapture outside(driver);
@@ -74,12 +73,12 @@ absl::StatusOr<std::unique_ptr<Engine>> OpenAndCheck(const Driver& driver,
     CheckedSums check(driver, options.rank, options.ranks);
     if (status.ok()) status = check.Allocate(cases.size() * bytes, cases.size());
     if (status.ok()) status = check.Fill(cases, 1);
-    if (!exchange->AllSay(Exchange::kIsReady, status.ok(), kLongestVote))
+    if (!channel.Vote("ready", status.ok(), kLongestVote))
       return Explained(status, "it could not start");
     status = RunCheck(driver, **engine, check);
     // The buffers go before the vote: on a shared GPU, freeing would wait for a peer's next call.
   }
-  if (!exchange->AllSay(Exchange::kHasPassed, status.ok(), kLongestVote))
+  if (!channel.Vote("checked", status.ok(), kLongestVote))
     return Explained(status, "its check failed");
   return engine;
 }

@@ -1,20 +1,19 @@
 // Brings the ranks of a communicator to the host all-reduce: all of them, or none.
 #pragma once
 
-#include <string>
-
 #include "collectives/engine/engine.h"
+#include "core/bootstrap/channel.h"
 
 namespace nccl_gate::allreduce {
 
-// Waits up to `patience` for all ranks to come with the same `key`, which names the communicator
-// and everything that they must agree on. Gives each the same memory.
-absl::StatusOr<std::shared_ptr<Exchange>> Meet(const std::string& key, const EngineOptions& options,
-                                               std::chrono::milliseconds patience);
+// Gives each rank the same memory.
+absl::StatusOr<std::shared_ptr<Exchange>> ShareExchange(bootstrap::Channel& channel,
+                                                        const EngineOptions& options);
 
 // Opens an engine in the current context, and checks some sums with it. If that fails for one rank,
 // every rank gets an error.
 absl::StatusOr<std::unique_ptr<Engine>> OpenAndCheck(const Driver& driver,
+                                                     bootstrap::Channel& channel,
                                                      const std::shared_ptr<Exchange>& exchange,
                                                      const EngineOptions& options);
 

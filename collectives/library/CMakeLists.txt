@@ -1,6 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_library(gate_collectives_library OBJECT ${sources})
-# It uses core/base, core/nccl, core/settings and core/profile through collectives/engine.
+add_library(gate_collectives_library OBJECT calls.cc)
+# It uses collectives/engine, and from core/comm only an interface.
 target_link_libraries(gate_collectives_library PUBLIC gate_collectives_engine gate_core_interface)
 
 # Each is the wrapper of the same kind, with nccl-gate-core behind it, and this folder besides.

@@ -2,7 +2,10 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,6 +21,41 @@
 #include "core/base/unique_fd.h"
 
 namespace nccl_gate {
+
+namespace {
+
+// Many systems give each user a group of its own, and let that group write the user's files.
+bool IsOwnersOwnGroup(const struct stat& file) {
+  std::vector<char> buffer(32 * kKiB);
+  const size_t half = buffer.size() / 2;
+  passwd user{};
+  passwd* has_user = nullptr;
+  group members{};
+  group* has_group = nullptr;
+  getpwuid_r(file.st_uid, &user, buffer.data(), half, &has_user);
+  getgrgid_r(file.st_gid, &members, buffer.data() + half, half, &has_group);
+  return has_user != nullptr && has_group != nullptr && members.gr_mem[0] == nullptr &&
+         std::strcmp(user.pw_name, members.gr_name) == 0;
+}
+
+}  // namespace
+
+absl::Status CheckOnlyOwnerWrites(int fd, std::string_view name) {
+  struct stat file {};
+  if (fstat(fd, &file) != 0) return ErrnoError(name);
+  if (file.st_uid != geteuid() && file.st_uid != 0) {
+    return absl::PermissionDeniedError(absl::StrCat(name, ": it belongs to user ", file.st_uid,
+                                                    "; make it this user's or root's with chown"));
+  }
+  // With an access control list, the group's bits stand for everybody on the list.
+  const bool is_shared =
+      (file.st_mode & S_IWOTH) != 0 ||
+      ((file.st_mode & S_IWGRP) != 0 &&
+       (!IsOwnersOwnGroup(file) || fgetxattr(fd, "system.posix_acl_access", nullptr, 0) > 0));
+  if (!is_shared || S_ISCHR(file.st_mode)) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      absl::StrCat(name, ": other users can write to it; protect it with chmod go-w"));
+}
 
 absl::Status ErrnoError(std::string_view what) {
   const int error = errno;

@@ -25,6 +25,9 @@ std::string ReadSystemFile(const std::string& path);
 // Sorted names, without "." and ".."; empty when unreadable.
 std::vector<std::string> ListDirectory(const std::string& path);
 
+// PermissionDenied if a user other than this one and root could have written the open file.
+absl::Status CheckOnlyOwnerWrites(int fd, std::string_view name);
+
 bool WriteAll(int fd, std::string_view data);
 
 // Readers see the old contents or the new, never a part.

@@ -1,8 +1,10 @@
 #include "core/base/text.h"
 
 #include <iconv.h>
+#include <unistd.h>
 
 #include <iterator>
+#include <system_error>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -80,6 +82,13 @@ std::string Digest(std::string_view text) {
   uint64_t hash = 0xcbf29ce484222325;
   for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100000001b3;
   return absl::StrFormat("%016x", hash);
+}
+
+std::string RandomHex(size_t bytes) {
+  std::string random(bytes, '\0');
+  if (getentropy(random.data(), bytes) != 0)
+    throw std::system_error(errno, std::generic_category(), "getentropy");
+  return absl::BytesToHexString(random);
 }
 
 std::string Quote(std::string_view input) {

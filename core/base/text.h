@@ -33,6 +33,9 @@ std::vector<std::string> SplitFields(std::string_view line);
 // FNV-1a, in hexadecimal. Unlike absl::Hash, it is the same in every process.
 std::string Digest(std::string_view text);
 
+// That many bytes from the kernel's generator, in hexadecimal.
+std::string RandomHex(size_t bytes);
+
 // A piece of the user's input for an error message: short, printable and in quotes.
 std::string Quote(std::string_view input);
 

@@ -8,14 +8,6 @@
 
 namespace nccl_gate {
 
-std::optional<pid_t> PeerOfSameUser(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid())
-    return std::nullopt;
-  return peer.pid;
-}
-
 bool SendMessage(int socket, std::span<const std::byte> message, int fd) {
   iovec data{const_cast<std::byte*>(message.data()), message.size()};
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {};

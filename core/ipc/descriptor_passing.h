@@ -1,9 +1,6 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstddef>
-#include <optional>
 #include <span>
 
 #include "core/base/unique_fd.h"
@@ -16,10 +13,6 @@ bool SendMessage(int socket, std::span<const std::byte> message, int fd = -1);
 
 // Receives one message of exactly this size. `fd` gets the descriptor sent with it, if any.
 bool ReceiveMessage(int socket, std::span<std::byte> message, UniqueFd* fd = nullptr);
-
-// The process at the other end, if it is this user's: anybody can reach an abstract socket. The id
-// is zero for one in another PID namespace.
-std::optional<pid_t> PeerOfSameUser(int socket);
 
 template <typename Plain>
 bool SendValue(int socket, const Plain& value, int fd = -1) {

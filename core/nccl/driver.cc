@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 
 namespace nccl_gate {
@@ -14,6 +15,12 @@ absl::StatusOr<Driver> Driver::Load(const std::string& library) {
   NCCL_GATE_DRIVER_CALLS(NCCL_GATE_BIND)
 #undef NCCL_GATE_BIND
   return driver;
+}
+
+std::string Driver::UuidOf(CUdevice gpu) const {
+  CUuuid uuid{};
+  cuDeviceGetUuid(&uuid, gpu);
+  return absl::BytesToHexString({uuid.bytes, sizeof uuid.bytes});
 }
 
 std::string Driver::ErrorText(CUresult result) const {

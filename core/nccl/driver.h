@@ -47,6 +47,7 @@ struct Driver {
     return [](auto...) { return CUDA_ERROR_NOT_SUPPORTED; };
   }
 
+  std::string UuidOf(CUdevice gpu) const;
   std::string ErrorText(CUresult result) const;
   // OK, or "CALL: the driver's text for the result".
   absl::Status Check(CUresult result, const char* call) const;

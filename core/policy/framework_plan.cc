@@ -193,14 +193,6 @@ class ProgramPlanner {
             absl::StrCat("large requests can end the server, so you need to give it ",
                          FormatBytes(mib * kMiB), " (docker run --shm-size=", mib, "m)")});
     }
-    // A rank cannot tell a peer on another host from one on its own that lacks the gate.
-    constexpr uint64_t kRoomForNccl = kGiB;
-    if (program_.spans_hosts && room < need + kRoomForNccl &&
-        ValueOf("NCCL_GATE_SPILL_ALL").empty()) {
-      Add({Cause("shm-too-small"), evidence},
-          {"set", "NCCL_GATE_SPILL_ALL=1", "NCCL leaves /dev/shm to the server"})
-          .variables = {{"NCCL_GATE_SPILL_ALL", "1"}};
-    }
   }
 
   const Machine& machine_;

@@ -22,12 +22,9 @@ enum class JaxWithoutVmm { kNoProblem, kNeedsFlag, kCannotStart };
 inline constexpr const char* kJaxFlagAgainstVmm = "xla_gpu_experimental_vmm_disabled";
 
 // The variables that the rules go by.
-inline constexpr std::array kProgramVariables = {"PYTORCH_ALLOC_CONF",
-                                                 "PYTORCH_CUDA_ALLOC_CONF",
+inline constexpr std::array kProgramVariables = {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF",
                                                  "TORCH_SYMM_MEM_DISABLE_MULTICAST",
-                                                 "VLLM_MQ_MAX_CHUNK_BYTES_MB",
-                                                 "XLA_FLAGS",
-                                                 "NCCL_GATE_SPILL_ALL"};
+                                                 "VLLM_MQ_MAX_CHUNK_BYTES_MB", "XLA_FLAGS"};
 
 struct Program {
   std::optional<Framework> framework;  // Absent: any other program.

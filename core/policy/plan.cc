@@ -32,4 +32,9 @@ bool Plan::StrictRefuses(bool spans_hosts) const {
   });
 }
 
+bool Plan::PassesCheck(bool is_strict, bool must_be_verified, bool spans_hosts) const {
+  return verdict() != Verdict::kUnworkable && (!must_be_verified || unchecked.empty()) &&
+         !((is_strict || must_be_verified) && StrictRefuses(spans_hosts));
+}
+
 }  // namespace nccl_gate

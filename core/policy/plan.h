@@ -53,6 +53,8 @@ struct Plan {
   Verdict verdict() const;
   // Strict mode fails the init for anything but a plain repair.
   bool StrictRefuses(bool spans_hosts = false) const;
+  // Whether a check of the machine passes. `must_be_verified` also fails what is unchecked.
+  bool PassesCheck(bool is_strict, bool must_be_verified, bool spans_hosts) const;
 };
 
 }  // namespace nccl_gate

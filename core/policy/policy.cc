@@ -1,6 +1,5 @@
 #include "core/policy/policy.h"
 
-#include "absl/strings/ascii.h"
 #include "core/policy/library_rules.h"
 #include "core/policy/planner.h"
 #include "core/policy/setup_rules.h"
@@ -39,34 +38,6 @@ Plan MakePlan(const Facts& facts, const UserSettings& user) {
     return planner.plan.skipped.contains(kRepaired[static_cast<int>(repair)]);
   });
   return std::move(planner.plan);
-}
-
-std::map<std::string, std::string, std::less<>> SharedSettings(const Facts& facts,
-                                                               const UserSettings& user,
-                                                               const Plan& plan) {
-  Planner planner(facts, user);
-  planner.plan = plan;
-  std::map<std::string, std::string, std::less<>> values;
-  for (const SettingEntry& entry : kNcclSettings) {
-    if (entry.agreement == Agreement::kNone || planner.NcclBefore(entry.since)) continue;
-    const UserSetting* own = user.Find(entry.name);
-    std::string value = own == nullptr ? "" : own->value;
-    if (entry.type == SettingType::kNumber || entry.type == SettingType::kExactlyOne) {
-      const int64_t number = user.Integer(entry.name).value_or(entry.default_value);
-      value = number == entry.default_value ? "" : std::to_string(number);
-    } else if (entry.type == SettingType::kText) {
-      // NCCL takes these words in any case.
-      absl::AsciiStrToUpper(&value);
-    }
-    if (const auto planned = plan.settings.find(entry.name); planned != plan.settings.end())
-      value = planned->second;
-    if (!value.empty()) values[entry.name] = value;
-  }
-  if (!facts.machine.gpus.empty()) {
-    values["NCCL_CUMEM_ENABLE"] = planner.UsesCuMem() ? "1" : "0";
-    values["NCCL_CUMEM_HOST_ENABLE"] = planner.UsesCuMemHost() ? "1" : "0";
-  }
-  return values;
 }
 
 }  // namespace nccl_gate

@@ -16,12 +16,6 @@ ProbeScope ScopeOfNccl(const UserSettings& user, int nccl_version, bool amd_cpu)
 // The same for a whole program, which may use the GPU's memory features itself.
 ProbeScope ScopeOf(const UserSettings& user, bool crosses_host_bridges_by_default);
 
-// The settings on which ranks must agree, as NCCL will see them under the plan, where they are not
-// at their defaults. Those of cuMem are always there, as what NCCL will do.
-std::map<std::string, std::string, std::less<>> SharedSettings(const Facts& facts,
-                                                               const UserSettings& user,
-                                                               const Plan& plan);
-
 struct Skips {
   std::set<Cause> causes;
   std::vector<std::string> unknown_ids;

@@ -43,6 +43,11 @@ std::string DescribeConditions(const Plan& plan) {
   return absl::StrJoin(parts, " ");
 }
 
+std::string KindOf(const Link& link) {
+  return absl::StrCat(kPathNames[static_cast<int>(link.path)],
+                      link.p2p.claimed ? "" : " without P2P");
+}
+
 // Where all pairs are alike, what was measured on some of the GPUs holds for any of them. Trials
 // play no part, since which of them run depends on the way in.
 std::string DescribeTopology(const Machine& machine) {
@@ -50,10 +55,8 @@ std::string DescribeTopology(const Machine& machine) {
   std::set<std::string> kinds;
   std::string pairs;
   for (const Link& link : machine.links) {
-    const std::string kind = absl::StrCat(kPathNames[static_cast<int>(link.path)],
-                                          link.p2p.claimed ? "" : " without P2P");
-    kinds.insert(kind);
-    absl::StrAppend(&pairs, link.first, link.second, kind);
+    kinds.insert(KindOf(link));
+    absl::StrAppend(&pairs, link.first, link.second, KindOf(link));
   }
   if (kinds.size() == 1) return "every pair " + *kinds.begin();
   return absl::StrCat(machine.gpus.size(), " GPUs with pairs ", absl::StrJoin(kinds, ", "),
@@ -76,8 +79,39 @@ std::string DoubtAboutLevel(const Machine& machine, Path level) {
   return "";
 }
 
+bool AreAllAlike(const Machine& machine) {
+  const auto differ = [](const Link& a, const Link& b) { return KindOf(a) != KindOf(b); };
+  return std::ranges::adjacent_find(machine.links, differ) == machine.links.end() &&
+         std::ranges::adjacent_find(machine.gpus, std::not_equal_to(), &Gpu::name) ==
+             machine.gpus.end();
+}
+
+// As "2 x NVIDIA L4, 1 x PIX": the models, and the kinds of link between each two ranks.
+std::string DescribeDevices(const Machine& machine, const std::vector<int>& gpus) {
+  std::map<std::string, int> counts;
+  for (auto gpu = gpus.begin(); gpu != gpus.end(); ++gpu) {
+    ++counts[machine.gpus.at(*gpu).name];
+    for (auto other = gpus.begin(); other != gpu; ++other) {
+      const auto link = std::ranges::find_if(machine.links, [&](const Link& candidate) {
+        return std::minmax(candidate.first, candidate.second) == std::minmax(*gpu, *other);
+      });
+      ++counts[link == machine.links.end() ? "pair on one GPU" : "pair " + KindOf(*link)];
+    }
+  }
+  return absl::StrJoin(counts, ", ", [](std::string* text, const auto& entry) {
+    absl::StrAppend(text, entry.second, " x ", entry.first);
+  });
+}
+
+// It was measured on some of the GPUs, which differ, and does not say on which.
+bool HasUnknownDevices(const tuner::Profile& profile, const Machine& machine) {
+  const std::optional<tuner::Fingerprint>& measured = profile.measured_under;
+  return measured && measured->nodes == 1 && measured->devices.empty() &&
+         measured->ranks < std::ssize(machine.gpus) && !AreAllAlike(machine);
+}
+
 std::string FindMismatch(const tuner::Profile& profile, const Machine& machine,
-                         const UserSettings& user, tuner::Fingerprint here) {
+                         const UserSettings& user, tuner::Fingerprint here, size_t& differences) {
   const std::string tuner_plugin = UserValue(user, "NCCL_TUNER_PLUGIN");
   if (!tuner_plugin.empty() && !tuner::NamesGateTuner(tuner_plugin))
     return "NCCL_TUNER_PLUGIN is set; name that tuner in NCCL_GATE_VENDOR_TUNER instead";
@@ -95,22 +129,24 @@ std::string FindMismatch(const tuner::Profile& profile, const Machine& machine,
       return absl::StrCat("it sets ", name, ", and your own setting stands");
   }
   std::tie(here.ranks, here.nodes) = std::tie(measured.ranks, measured.nodes);
-  for (const std::string& differences :
-       {SharedDifferences(measured, here), LocalDifferences(measured, here)}) {
-    if (!differences.empty()) return differences;
-  }
+  tuner::Differences found = SharedDifferences(measured, here);
+  std::ranges::move(LocalDifferences(measured, here), std::back_inserter(found));
+  differences = found.size();
+  if (!found.empty()) return tuner::Describe(found);
+  const std::string share = absl::StrCat("was measured on only ", measured.ranks, " of the ",
+                                         machine.gpus.size(), " visible GPUs");
   const tuner::InitSettings process_wide = tuner::ForTheProcess(profile.settings);
-  if (process_wide.empty() || std::ssize(machine.gpus) <= measured.ranks) return "";
-  return absl::StrCat("it sets ", tuner::Describe(process_wide), " for the whole process, but was ",
-                      "measured on only ", measured.ranks, " of the ", machine.gpus.size(),
-                      " visible GPUs");
+  if (!process_wide.empty() && measured.ranks < std::ssize(machine.gpus))
+    return "it sets " + tuner::Describe(process_wide) + " for the whole process, but " + share;
+  if (!HasUnknownDevices(profile, machine)) return "";
+  return "it " + share + ", which differ, and does not say on which; run `nccl-gate tune` again";
 }
 
 }  // namespace
 
 bool UserHasChosen(const UserSettings& user, std::string_view setting) {
   return !(setting == tuner::kLeastChannels ? ListVariables(user, kChannelVariables)
-                                            : UserValue(user, setting))
+                                            : user.Effective(setting))
               .empty();
 }
 
@@ -120,6 +156,7 @@ tuner::Fingerprint FingerprintOf(const Facts& facts, const UserSettings& user, c
   for (const Gpu& gpu : facts.machine.gpus) models.insert(gpu.name);
   std::string variables =
       ListVariables(user, kOtherSpeedVariables, ListVariables(user, kChannelVariables));
+  variables = ListVariables(user, tuner::kAllocationVariables, variables);
   if (!UserValue(user, "NCCL_GRAPH_FILE").empty())
     tuner::AppendVariable(variables, "NCCL_GRAPH_FILE", "(a file)");
   return {.nccl = FormatNcclVersion(facts.library ? facts.library->version : 0),
@@ -130,28 +167,99 @@ tuner::Fingerprint FingerprintOf(const Facts& facts, const UserSettings& user, c
                                          DescribeTopology(facts.machine), net_plugin, variables}};
 }
 
+JudgedProfile JudgeProfile(const SharedProfile& file, const Machine& machine,
+                           const UserSettings& user, const tuner::Fingerprint& here) {
+  const absl::StatusOr<tuner::Profile> profile =
+      file.error.empty() ? tuner::ParseProfile(file.contents) : absl::UnavailableError(file.error);
+  if (!profile.ok()) return {file, {}, std::string(profile.status().message())};
+  JudgedProfile judged = {file, *profile};
+  judged.mismatch = FindMismatch(*profile, machine, user, here, judged.differences);
+  return judged;
+}
+
 std::vector<JudgedProfile> JudgeProfiles(std::span<const SharedProfile> files, const Facts& facts,
                                          const UserSettings& user, const tuner::Fingerprint& here) {
   std::vector<JudgedProfile> judged;
   tuner::InitSettings process_wide;
   for (const SharedProfile& file : files) {
-    const absl::StatusOr<tuner::Profile> profile = file.error.empty()
-                                                       ? tuner::ParseProfile(file.contents)
-                                                       : absl::UnavailableError(file.error);
-    judged.push_back({file, profile.value_or(tuner::Profile()),
-                      profile.ok() ? FindMismatch(*profile, facts.machine, user, here)
-                                   : std::string(profile.status().message())});
-    if (judged.back().mismatch.empty() && process_wide.empty())
-      process_wide = tuner::ForTheProcess(profile->settings);
+    const JudgedProfile& entry = judged.emplace_back(JudgeProfile(file, facts.machine, user, here));
+    if (entry.mismatch.empty() && process_wide.empty())
+      process_wide = tuner::ForTheProcess(entry.profile.settings);
   }
   for (JudgedProfile& entry : judged) {
     if (entry.mismatch.empty() && tuner::ForTheProcess(entry.profile.settings) != process_wide)
       entry.mismatch = "another profile sets " + tuner::Describe(process_wide);
   }
-  std::stable_sort(judged.begin(), judged.end(), [](const auto& first, const auto& second) {
-    return first.mismatch.size() < second.mismatch.size();
+  std::ranges::stable_sort(judged, {}, [](const JudgedProfile& entry) {
+    return std::pair(!entry.mismatch.empty(), entry.differences);
   });
   return judged;
+}
+
+bool NeedsAgreement(const tuner::Profile& profile, const Machine& machine) {
+  return profile.TurnsAnythingOn() || HasUnknownDevices(profile, machine) ||
+         (profile.measured_under && !profile.measured_under->devices.empty());
+}
+
+std::string DevicesToRecord(const Machine& machine, const std::vector<int>& gpus) {
+  const std::set distinct(gpus.begin(), gpus.end());
+  if (gpus.empty() || machine.gpus.size() < 2 || *distinct.begin() < 0 ||
+      *distinct.rbegin() >= std::ssize(machine.gpus))
+    return "";
+  const bool is_typical = distinct.size() == gpus.size() &&
+                          (AreAllAlike(machine) || gpus.size() == machine.gpus.size());
+  return is_typical ? "" : DescribeDevices(machine, gpus);
+}
+
+std::string MismatchOfGpus(const tuner::Profile& profile, const Machine& machine,
+                           std::span<const std::string> uuids) {
+  if (!profile.measured_under || machine.gpus.empty()) return "";
+  std::vector<int> gpus;
+  for (const std::string& uuid : uuids) {
+    const auto gpu = std::ranges::find(machine.gpus, uuid, &Gpu::uuid);
+    if (gpu == machine.gpus.end()) return "a rank's GPU is not among those that it was measured on";
+    gpus.push_back(static_cast<int>(gpu - machine.gpus.begin()));
+  }
+  const std::string& measured = profile.measured_under->devices;
+  const std::string here = DescribeDevices(machine, gpus);
+  if (measured.empty() || measured == here) return "";
+  return absl::StrCat("it was measured on other GPUs: ", measured, " (here ", here, ")");
+}
+
+std::string ObstacleTo(const tuner::Profile& profile, const InitTraits& init,
+                       const UserSettings& user) {
+  const ncclConfig_t* config = init.config;
+  if (config == nullptr || config->minCTAs != NCCL_CONFIG_UNDEF_INT ||
+      config->maxCTAs != NCCL_CONFIG_UNDEF_INT || config->netName != nullptr)
+    return "the program's own choice of channels or network stands";
+  if (init.shares_its_group) return "another communicator is being made at the same time";
+  if (init.lacks_process_settings && !tuner::ForTheProcess(profile.settings).empty())
+    return "its settings for the whole process could only be made for the first communicator";
+  const tuner::InitSettings settings = tuner::ForOneCommunicator(profile.settings);
+  // Its children would use its buffers as if they had NCCL's usual size.
+  if (settings.contains(tuner::kBufferSize) &&
+      (config->splitShare == 1 || config->shrinkShare == 1 ||
+       user.Integer("NCCL_COMM_SPLIT_SHARE_RESOURCES") == 1 ||
+       user.Integer("NCCL_COMM_SHRINK_SHARE_RESOURCES") == 1))
+    return "the communicator shares its buffers with its children";
+  if (settings.empty() || init.reads_settings_afresh) return "";
+  if (settings.size() > 1 || !settings.contains(tuner::kLeastChannels))
+    return "NCCL would keep its settings for every later communicator (is NCCL_NO_CACHE set?)";
+  if (init.is_grouped || !init.has_id)
+    return "this NCCL takes its channels only from ncclCommInitRank outside a group";
+  return "";
+}
+
+bool IsMulticastBroken(const Machine& machine) {
+  return machine.multicast.broken() || std::ranges::any_of(machine.gpus, [](const Gpu& gpu) {
+           return gpu.features[kVmm].trial.broken() || gpu.features[kFdHandles].trial.broken();
+         });
+}
+
+bool AsksForHostAllReduce(std::span<const SharedProfile> files) {
+  return std::ranges::any_of(files, [](const SharedProfile& file) {
+    return !tuner::ParseProfile(file.contents).value_or(tuner::Profile()).host_all_reduce.empty();
+  });
 }
 
 void PlanForProfiles(std::span<const JudgedProfile> profiles, const Facts& facts,

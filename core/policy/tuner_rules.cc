@@ -22,9 +22,9 @@ Setup ChooseSetup(const Situation& situation, const Profile* profile) {
     return setup;
   }
   if (profile->measured_under) {
-    setup.remark = SharedDifferences(*profile->measured_under, situation.here);
+    setup.remark = Describe(SharedDifferences(*profile->measured_under, situation.here));
     if (!setup.remark.empty()) return setup;
-    setup.remark = LocalDifferences(*profile->measured_under, situation.here);
+    setup.remark = Describe(LocalDifferences(*profile->measured_under, situation.here));
     // Another host may see no difference, and follow the profile.
     if (!setup.remark.empty() && situation.one_host) return setup;
   }

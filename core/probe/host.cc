@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
@@ -15,6 +16,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/base/file.h"
 #include "core/base/text.h"
@@ -98,6 +100,12 @@ HostName HostIdentity() {
   char name[256] = {};
   gethostname(name, sizeof name - 1);
   return {name, Digest(name + ReadSystemFile("/proc/sys/kernel/random/boot_id"))};
+}
+
+std::string SocketScope() {
+  struct stat network {};
+  if (stat("/proc/self/ns/net", &network) != 0) return "";
+  return absl::StrCat(geteuid(), " ", network.st_ino);
 }
 
 ProcessFacts ReadProcessFacts() {

@@ -22,6 +22,9 @@ struct HostName {
 };
 HostName HostIdentity();
 
+// The same for processes that reach each other's abstract sockets. Empty if that cannot be told.
+std::string SocketScope();
+
 ProcessFacts ReadProcessFacts();
 
 }  // namespace nccl_gate

@@ -1,7 +1,5 @@
 #include "core/probe/inventory.h"
 
-#include "absl/strings/escaping.h"
-
 namespace nccl_gate {
 namespace {
 
@@ -20,9 +18,7 @@ Gpu ReadGpu(const Driver& driver, int index, int cuda_version) {
   char bus_id[32] = {};
   driver.cuDeviceGetPCIBusId(bus_id, sizeof bus_id - 1, index);
   gpu.bus_id = bus_id;
-  CUuuid uuid{};
-  driver.cuDeviceGetUuid(&uuid, index);
-  gpu.uuid = absl::BytesToHexString({uuid.bytes, sizeof uuid.bytes});
+  gpu.uuid = driver.UuidOf(index);
   for (size_t i = 0; i < kGpuFeatureCount; ++i) {
     gpu.features[i].claimed =
         read(kGpuFeatures[i].attribute) != 0 && cuda_version >= kGpuFeatures[i].since_cuda;

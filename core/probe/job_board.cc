@@ -16,8 +16,7 @@
 #include "core/base/process.h"
 #include "core/base/signal_shield.h"
 #include "core/base/text.h"
-#include "core/ipc/address.h"
-#include "core/ipc/descriptor_passing.h"
+#include "core/ipc/socket.h"
 #include "core/probe/private_files.h"
 #include "core/probe/prober.h"
 #include "core/settings/variables.h"
@@ -108,23 +107,13 @@ std::optional<JobBoard> JobBoard::InDirectory(const std::string& directory,
 
 std::optional<JobBoard> JobBoard::InMemory(const std::string& key) {
   const std::string name = "nccl-gate-jobs-" + Digest(key);
-  const SocketAddress address = SocketAddress::Local(name);
-  // The owner may be between binding and listening.
-  for (int attempt = 0; attempt < 100;
-       ++attempt, std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
-    UniqueFd socket = address.NewSocket();
-    if (!socket) break;
-    if (bind(socket.get(), address.get(), address.size) == 0) {
-      UniqueFd memory(memfd_create(name.c_str(), MFD_CLOEXEC));
-      if (listen(socket.get(), SOMAXCONN) != 0) break;
-      return Open(std::move(memory), std::move(socket), key);
-    }
-    // Nobody accepts. Connecting is enough to learn who listens.
-    if (connect(socket.get(), address.get(), address.size) == 0) {
-      return Open(OpenMemoryOf(socket.get(), name), {}, key);
-    }
-  }
-  return std::nullopt;
+  // Made first, so that it is there when another process finds the name.
+  UniqueFd memory(memfd_create(name.c_str(), MFD_CLOEXEC));
+  NameClaim claim = ClaimName(name);
+  if (claim.is_first) return Open(std::move(memory), std::move(claim.socket), key);
+  // Nobody accepts, since the owner may be a launcher that has become another program.
+  memory.Reset();
+  return Open(OpenMemoryOf(claim.socket.get(), name), {}, key);
 }
 
 std::vector<JobBoard::Post> JobBoard::LivePosts() const {

@@ -3,6 +3,11 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <atomic>
+
+#include "absl/strings/str_cat.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
 #include "core/base/text.h"
 
 namespace nccl_gate {
@@ -21,9 +26,12 @@ UniqueFd OpenPrivate(const std::string& path, int flags) {
   // O_NONBLOCK: it might be a FIFO.
   UniqueFd fd(open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600));
   struct stat status {};
-  const bool is_private = fstat(fd.get(), &status) == 0 && S_ISREG(status.st_mode) &&
-                          status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-  return is_private ? std::move(fd) : UniqueFd();
+  if (fstat(fd.get(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  const absl::Status owner = CheckOnlyOwnerWrites(fd.get(), path);
+  if (owner.ok()) return fd;
+  static std::atomic_flag said;
+  if (!said.test_and_set()) Log(absl::StrCat("ignoring the cache file ", owner.message()));
+  return {};
 }
 
 std::string Seal(const std::string& key, const std::vector<std::string>& fields) {

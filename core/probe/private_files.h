@@ -12,7 +12,7 @@ namespace nccl_gate {
 // Creates the directory if need be. False if it is another user's.
 bool PrepareDirectory(const std::string& path);
 
-// Refuses what another user could have put there.
+// Refuses what another user could have written, and says so once.
 UniqueFd OpenPrivate(const std::string& path, int flags);
 
 // One line that holds the fields, and is valid only whole and under this key.

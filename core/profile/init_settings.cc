@@ -9,14 +9,6 @@
 #include "core/profile/rule.h"
 
 namespace nccl_gate::tuner {
-namespace {
-
-bool IsProcessWide(const InitSettings::value_type& setting) {
-  return setting.first == kShmSide || setting.first == kP2pLevel;
-}
-
-}  // namespace
-
 absl::Status ValidateSetting(std::string_view name, std::string_view value) {
   const auto require = [&](bool holds, std::string_view allowed) {
     return holds ? absl::OkStatus()
@@ -41,12 +33,12 @@ absl::Status ValidateSetting(std::string_view name, std::string_view value) {
 }
 
 InitSettings ForOneCommunicator(InitSettings settings) {
-  std::erase_if(settings, IsProcessWide);
+  std::erase_if(settings, [](const auto& entry) { return IsProcessWide(entry.first); });
   return settings;
 }
 
 InitSettings ForTheProcess(InitSettings settings) {
-  std::erase_if(settings, std::not_fn(IsProcessWide));
+  std::erase_if(settings, [](const auto& entry) { return !IsProcessWide(entry.first); });
   return settings;
 }
 

@@ -18,6 +18,7 @@ inline constexpr const char* kThreads = "NCCL_NTHREADS";
 // NCCL reads these two once in a process. They concern only the links within a host.
 inline constexpr const char* kShmSide = "NCCL_SHM_LOCALITY";
 inline constexpr const char* kP2pLevel = "NCCL_P2P_LEVEL";
+inline bool IsProcessWide(std::string_view name) { return name == kShmSide || name == kP2pLevel; }
 
 using InitSettings = std::map<std::string, std::string, std::less<>>;
 

@@ -23,10 +23,13 @@ absl::StatusOr<Profile> ParseProfile(std::string_view contents) {
   return Profile{.rules = *std::move(rules)};
 }
 
-absl::StatusOr<std::string> ReadProfileBytes(const std::string& path) {
+absl::StatusOr<std::string> ReadProfileBytes(const std::string& path, Purpose purpose) {
   // Opening a pipe that nobody writes to would otherwise hang the job's init.
   const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!fd || fcntl(fd.get(), F_SETFL, 0) != 0) return ErrnoError(path);
+  if (purpose == Purpose::kFollow) {
+    if (absl::Status owner = CheckOnlyOwnerWrites(fd.get(), path); !owner.ok()) return owner;
+  }
   return ReadAll(fd.get(), path, kMaxProfileBytes);
 }
 
@@ -36,8 +39,8 @@ absl::StatusOr<Profile> ParseProfileFile(const std::string& path, std::string_vi
   return absl::InvalidArgumentError(absl::StrCat(path, ": ", profile.status().message()));
 }
 
-absl::StatusOr<Profile> ReadProfile(const std::string& path) {
-  const absl::StatusOr<std::string> contents = ReadProfileBytes(path);
+absl::StatusOr<Profile> ReadProfile(const std::string& path, Purpose purpose) {
+  const absl::StatusOr<std::string> contents = ReadProfileBytes(path, purpose);
   if (!contents.ok()) return contents.status();
   return ParseProfileFile(path, *contents);
 }

@@ -37,9 +37,13 @@ inline bool NamesGateTuner(std::string_view name) {
 // JSON or CSV, told apart by content; UTF-8 or UTF-16.
 absl::StatusOr<Profile> ParseProfile(std::string_view contents);
 
+// A file that another user could have written may be shown, but not followed.
+enum class Purpose { kFollow, kShow };
+
 // Errors name the file.
-absl::StatusOr<std::string> ReadProfileBytes(const std::string& path);
+absl::StatusOr<std::string> ReadProfileBytes(const std::string& path,
+                                             Purpose purpose = Purpose::kFollow);
 absl::StatusOr<Profile> ParseProfileFile(const std::string& path, std::string_view contents);
-absl::StatusOr<Profile> ReadProfile(const std::string& path);
+absl::StatusOr<Profile> ReadProfile(const std::string& path, Purpose purpose = Purpose::kFollow);
 
 }  // namespace nccl_gate::tuner

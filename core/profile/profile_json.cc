@@ -158,6 +158,7 @@ absl::StatusOr<Fingerprint> ReadFingerprint(const json& object) {
     fingerprint.host = {reader.Text("driver"), reader.Text("topology"), reader.Text("net_plugin"),
                         reader.Text("variables")};
   }
+  if (reader.Optional("devices") != nullptr) fingerprint.devices = reader.Text("devices");
   if (absl::Status status = reader.Finish(); !status.ok()) return status;
   return fingerprint;
 }
@@ -287,6 +288,7 @@ std::string ProfileToJson(const Profile& profile) {
     add("net_plugin", measured.host->transport);
     add("variables", measured.host->variables);
   }
+  if (!measured.devices.empty()) add("devices", measured.devices);
   text += "\n  },";
   if (!profile.settings.empty())
     absl::StrAppend(&text, "\n  \"settings\": ", json(profile.settings).dump(), ",");

@@ -33,11 +33,10 @@ std::string StoreDirectory() {
 }
 
 std::string PathInStore(const Fingerprint& measured_under) {
-  const auto& [nccl, ranks, nodes, gpus, plan, links, host] = measured_under;
-  return absl::StrCat(
-      StoreDirectory(), "/", ranks, "-ranks-",
-      Digest(JoinFields({nccl, gpus, plan, links, host.value_or(HostFingerprint()).Encode()})),
-      ".json");
+  const auto& [nccl, ranks, nodes, gpus, plan, links, host, devices] = measured_under;
+  const std::string text =
+      JoinFields({nccl, gpus, plan, links, host.value_or(HostFingerprint()).Encode()}) + devices;
+  return absl::StrCat(StoreDirectory(), "/", ranks, "-ranks-", Digest(text), ".json");
 }
 
 std::vector<std::string> InstalledProfiles() {

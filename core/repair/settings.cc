@@ -8,6 +8,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/per_process.h"
+#include "core/comm/nccl_threads.h"
 #include "core/nccl/plugin_name.h"
 
 namespace nccl_gate {
@@ -22,9 +24,9 @@ struct Served {
 };
 
 std::atomic<Served*> newest;
-std::atomic<const std::map<std::string, std::string, std::less<>>*> for_one_init;
-std::atomic<int> holds;
-thread_local bool is_exempt;
+struct PendingVotes {
+  std::atomic<int> count;
+};
 
 Served* Find(std::string_view name) {
   Served* entry = newest.load();
@@ -37,10 +39,6 @@ Served* Find(std::string_view name) {
 absl::Status ServeSettings(const Module& nccl, const std::map<std::string, std::string>& settings) {
   for (const auto& [name, value] : settings) newest = new Served{name, value, newest.load()};
   return nccl.RedirectImport("getenv", reinterpret_cast<void*>(SettingForNccl));
-}
-
-void ServeForOneInit(const std::map<std::string, std::string, std::less<>>* settings) {
-  for_one_init = settings;
 }
 
 absl::Status CheckNoOtherEnvPlugin(const std::string& name) {
@@ -59,22 +57,26 @@ absl::Status CheckNoOtherEnvPlugin(const std::string& name) {
   return absl::OkStatus();
 }
 
-SettingsHold::SettingsHold() { ++holds; }
-SettingsHold::~SettingsHold() { --holds; }
-void SettingsHold::ExemptThisThread() { is_exempt = true; }
-void SettingsHold::ForgetAllAfterFork() { holds = 0; }
+ProcessSettingsVote::ProcessSettingsVote() { ++PerProcess<PendingVotes>().count; }
+ProcessSettingsVote::~ProcessSettingsVote() { --PerProcess<PendingVotes>().count; }
 
 const char* SettingForNccl(const char* name) {
-  // The probe and the roll call, which are what holds, each have their limit.
-  while (holds > 0 && !is_exempt) usleep(1000);
+  const auto records = CommunicatorsOfThisThread();
+  // The probe, the roll call and a vote each have their limit.
+  for (const auto& record : records) {
+    while (record->is_held && IsNcclsThread()) usleep(1000);
+  }
+  while (tuner::IsProcessWide(name) && PerProcess<PendingVotes>().count > 0) usleep(100);
   Served* entry = Find(name);
   if (entry != nullptr) {
     entry->asked = true;
     return entry->value.c_str();
   }
-  if (const auto* settings = for_one_init.load()) {
-    const auto found = settings->find(std::string_view(name));
-    if (found != settings->end()) return found->second.c_str();
+  const JudgedProfile* agreed = records.empty() ? nullptr : records[0]->profile.load();
+  // An NCCL that would keep them for good gets them in the configuration instead.
+  if (agreed != nullptr && !records[0]->tuned_config) {
+    const auto found = agreed->profile.settings.find(std::string_view(name));
+    if (found != agreed->profile.settings.end()) return found->second.c_str();
   }
   return std::getenv(name);
 }

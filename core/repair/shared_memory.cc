@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdarg>
 #include <cstdlib>
@@ -14,13 +15,29 @@
 #include "core/base/boundary.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/repair/segment_peers.h"
-#include "core/repair/segment_server.h"
+#include "core/comm/nccl_threads.h"
+#include "core/comm/registry.h"
+#include "core/ipc/offers.h"
+#include "core/settings/variables.h"
 
 namespace nccl_gate {
 namespace {
 
 bool IsSegment(std::string_view path) { return path.starts_with("/dev/shm/nccl-"); }
+
+// Whether a new segment may do without its file even though that would fit. A peer that lacks the
+// gate, or is in another network namespace, can open only a file.
+bool AllPeersCanFetch() {
+  if (Variable("NCCL_GATE_SPILL_ALL") == "1") return true;
+  const auto own = CommunicatorsOfThisThread();
+  // On any other thread, the segment could be for any communicator.
+  const Communicators records =
+      own.empty() ? registry::All() : Communicators(own.begin(), own.end());
+  return !records.empty() && std::ranges::all_of(records, [](const auto& record) {
+    return record->size == 1 || record->parent_can_spill ||
+           record->channel.AwaitRoster(std::chrono::seconds(1)).can_spill;
+  });
+}
 
 // NCCL sizes a segment straight after creating it, on the same thread.
 struct NewFile {
@@ -53,7 +70,7 @@ int CreateWithoutFile(char* pattern) {
   for (int attempt = 0; memory && attempt < 16; ++attempt) {
     if (getrandom(random, sizeof random, 0) != sizeof random) break;
     for (size_t i = 0; i < sizeof random; ++i) suffix[i] = kLetters[random[i] % kLetters.size()];
-    if (access(path.c_str(), F_OK) != 0 && PublishSegment(path, memory.get())) {
+    if (access(path.c_str(), F_OK) != 0 && OfferDescriptor(path, memory.get())) {
       path.copy(pattern, path.size());
       return memory.Release();
     }
@@ -82,7 +99,7 @@ int ReplaceFile(const NewFile& file, int mode, off_t offset, off_t length) {
   const UniqueFd memory = AnonymousFile();
   // If the empty file stayed, a peer would map it, and die of SIGBUS.
   if (!memory || TEMP_FAILURE_RETRY(fallocate(memory.get(), mode, offset, length)) != 0 ||
-      unlink(file.path) != 0 || !PublishSegment(file.path, memory.get())) {
+      unlink(file.path) != 0 || !OfferDescriptor(file.path, memory.get())) {
     return -1;
   }
   return dup3(memory.get(), file.fd, O_CLOEXEC) < 0 ? -1 : 0;
@@ -132,7 +149,7 @@ int HookedOpen(const char* path, int flags, ...) {
   const int fd = open(path, flags, mode);
   if (fd >= 0 || !IsSegment(path) || errno == EINTR) return fd;
   return Recover([&] {
-    UniqueFd memory = FetchSegment(path);
+    UniqueFd memory = FetchDescriptor(path);
     static std::atomic_flag said;
     if (!memory && !said.test_and_set()) {
       Log(absl::StrCat("shm-too-small: ", path,
@@ -147,7 +164,7 @@ int HookedOpen(const char* path, int flags, ...) {
 int HookedUnlink(const char* path) {
   const int result = unlink(path);
   if (result == 0 || errno == EFAULT || !IsSegment(path)) return result;
-  return Recover([&] { return WithdrawSegment(path) ? 0 : -1; });
+  return Recover([&] { return WithdrawDescriptor(path) ? 0 : -1; });
 }
 
 }  // namespace
@@ -165,7 +182,6 @@ absl::Status SpillSharedMemory(const Module& nccl) {
     absl::Status redirected = nccl.RedirectImport(name, hook);
     if (!redirected.ok() && !has_twin) return redirected;
   }
-  NoteThatThisProcessCanFetch();
   return absl::OkStatus();
 }
 

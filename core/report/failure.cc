@@ -26,17 +26,17 @@ std::string RemedyFor(const Report* report, Cause cause) {
 
 }  // namespace
 
-std::optional<std::string> StandingProblem(const Report& report) {
+std::optional<Finding> StandingProblem(const Report& report) {
   const bool is_repaired = report.applied && report.too_late.empty() && report.failures.empty();
   for (const auto& [finding, handling] : report.plan.findings) {
-    if (handling == Handling::kRefuse || handling >= Handling::kWarn) return finding.Line();
+    if (handling == Handling::kRefuse || handling >= Handling::kWarn) return finding;
     if (!is_repaired)
-      return Finding{finding.cause, finding.evidence, RemedyFor(&report, finding.cause)}.Line();
+      return Finding{finding.cause, finding.evidence, RemedyFor(&report, finding.cause)};
   }
   return std::nullopt;
 }
 
-std::optional<std::string> ProbableCause(const Report* report, std::string_view last_warning) {
+std::optional<Finding> ProbableCause(const Report* report, std::string_view last_warning) {
   std::optional<Cause> cause = CauseOfWarning(last_warning);
   if (!cause && report != nullptr) {
     if (auto problem = StandingProblem(*report)) return problem;
@@ -48,9 +48,9 @@ std::optional<std::string> ProbableCause(const Report* report, std::string_view 
                         ? report->plan
                         : MakePlan({.process = ReadProcessFacts()}, ReadUserSettings(0));
   for (const auto& [finding, handling] : plan.findings) {
-    if (finding.cause == *cause && handling == Handling::kRefuse) return finding.Line();
+    if (finding.cause == *cause && handling == Handling::kRefuse) return finding;
   }
-  return Finding{*cause, std::string((*cause)->summary), RemedyFor(report, *cause)}.Line();
+  return Finding{*cause, std::string((*cause)->summary), RemedyFor(report, *cause)};
 }
 
 std::vector<std::string> ExplainFailure(const Report* report, std::string_view last_warning,
@@ -58,10 +58,10 @@ std::vector<std::string> ExplainFailure(const Report* report, std::string_view l
   last_warning = absl::StripAsciiWhitespace(last_warning);
   // Programs also ask for the text of errors that never happened, to fill a table.
   if (report == nullptr && last_warning.empty()) return {};
-  const std::optional<std::string> cause =
-      job_problem ? job_problem->Line() : ProbableCause(report, last_warning);
+  const std::optional<Finding> cause =
+      job_problem ? job_problem : ProbableCause(report, last_warning);
   std::vector<std::string> lines = {
-      cause ? "an NCCL call failed; the probable cause is " + *cause
+      cause ? "an NCCL call failed; the probable cause is " + cause->Line()
             : "an NCCL call failed, and the gate knows no platform cause; look for an earlier "
               "error on another rank, or rerun with NCCL_DEBUG=INFO and give the log to "
               "`nccl-gate explain`"};
@@ -82,8 +82,8 @@ std::string ExplainWait(const Report& report, std::chrono::milliseconds waited, 
   const std::string start =
       absl::StrCat("creating a communicator has taken ",
                    std::chrono::duration<double>(waited).count(), " s so far; ");
-  if (const std::optional<std::string> problem = StandingProblem(report)) {
-    return absl::StrCat(start, "the probable cause is ", *problem);
+  if (const std::optional<Finding> problem = StandingProblem(report)) {
+    return absl::StrCat(start, "the probable cause is ", problem->Line());
   }
   if (all_came) {
     return start +

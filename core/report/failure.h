@@ -12,11 +12,11 @@
 
 namespace nccl_gate {
 
-// The line of a finding that is still in force.
-std::optional<std::string> StandingProblem(const Report& report);
+// A finding that is still in force.
+std::optional<Finding> StandingProblem(const Report& report);
 
-// The line of the finding that fits NCCL's last warning, or else the standing problem.
-std::optional<std::string> ProbableCause(const Report* report, std::string_view last_warning);
+// The finding that fits NCCL's last warning, or else the standing problem.
+std::optional<Finding> ProbableCause(const Report* report, std::string_view last_warning);
 
 // `report` is null before the first communicator. `job_problem` is what the roll call has found.
 // The lines are for the log.

@@ -1,9 +1,10 @@
 gate_folder(USES core/base core/elf core/nccl core/facts core/causes core/settings core/profile core/probe
-                 core/policy core/repair core/job core/report
+                 core/policy core/repair core/bootstrap core/comm core/report
             EXCEPT entry.cc)
 
 # What the other folders see of this one: entry.h, which the core library implements.
 add_library(gate_core_interface INTERFACE)
+target_link_libraries(gate_core_interface INTERFACE gate_abseil)
 target_compile_definitions(gate_core_interface INTERFACE NCCL_GATE_RELEASE_TAG="${gate_release_tag}")
 target_link_libraries(gate_core_runtime PUBLIC gate_core_interface)
 

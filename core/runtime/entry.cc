@@ -4,12 +4,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/log.h"
+#include "core/comm/group.h"
+#include "core/comm/registry.h"
 #include "core/elf/interposition.h"
-#include "core/repair/adopt.h"
 #include "core/repair/settings.h"
 #include "core/report/failure.h"
 #include "core/runtime/gate.h"
-#include "core/runtime/inits.h"
+#include "core/runtime/host_collectives.h"
+#include "core/runtime/lifecycle.h"
 #include "core/runtime/roll_call.h"
 
 namespace nccl_gate {
@@ -36,11 +38,10 @@ void Explain(const void* nccl_address, const void* caller) {
 
 void SendCallsThroughWrapper(const void* nccl_address) {
   const std::lock_guard lock(TheGate().mutex);
-  const std::span<const char* const> names = TheGate().wrapped;
-  const std::optional<Module> wrapper = Module::Containing(names.data());
+  const std::optional<Module> wrapper = Module::Containing(TheGate().wrapper_address);
   const std::optional<Module> nccl = Module::Containing(nccl_address);
   if (!wrapper || !nccl || CurrentMode() == Mode::kOff) return;
-  if (const absl::Status status = Interpose(*wrapper, *nccl, names); !status.ok()) {
+  if (const absl::Status status = Interpose(*wrapper, *nccl); !status.ok()) {
     Log(absl::StrCat("warning: this program's calls reach NCCL without the gate (",
                      status.message(),
                      "); link the gate ahead of NCCL, or start the program with `nccl-gate run`"));
@@ -52,10 +53,10 @@ void SendCallsThroughWrapper(const void* nccl_address) {
 
 using namespace nccl_gate;
 
-void ncclGateCoreWrapperLoaded(const char* const* names, size_t count) {
+void ncclGateCoreWrapperLoaded(const void* address) {
   AtBoundary([&] {
     const std::lock_guard lock(TheGate().mutex);
-    TheGate().wrapped = {names, count};
+    TheGate().wrapper_address = address;
     // If the loader finds NCCL's own function first, no call would ever reach the wrapper.
     const std::optional<Module> first =
         Module::Containing(dlsym(dlopen(nullptr, RTLD_LAZY), "ncclCommInitRank"));
@@ -72,32 +73,37 @@ ncclResult_t ncclGateCoreEnter(const void* nccl_address, WayIn way) {
     if (result != ncclSuccess)
       WithSession(nccl_address, [](Session& session) { session.NoteInit(InitState::kRefused); });
     if (way == WayIn::kNcclCall)
-      WithSession(nccl_address, [](Session& session) { session.Freeze(); });
+      WithSession(nccl_address, [](Session& session) { session.NoteCached(Cached::kCuMem); });
     return result;
   });
 }
 
-ncclResult_t ncclGateCoreCreate(const void* nccl_address, const InitCall* call, CreateCall create,
-                                void* context) {
-  return WatchInit(nccl_address, *call, create, context);
+ncclResult_t ncclGateCoreCreate(const void* nccl_address, const InitCall* call, CreateCall create) {
+  return CreateCommunicator(nccl_address, *call, create);
 }
 
 ncclResult_t ncclGateCoreMakeId(const void* nccl_address, const void* caller, ncclUniqueId* id,
                                 decltype(&ncclGetUniqueId) make) {
   AtBoundary([&] { BeforeMakingId(nccl_address); });
   const ncclResult_t result = make(id);
-  if (result == ncclSuccess) AtBoundary([&] { OpenRollCall(nccl_address, caller, *id); });
+  if (result == ncclSuccess) AtBoundary([&] { AfterMakingId(nccl_address, caller, *id); });
   return result;
 }
 
-void ncclGateCoreGroupStarted() { NoteGroupStart(); }
-ncclResult_t ncclGateCoreEndGroup(decltype(&ncclGroupEnd) end) { return EndGroup(end); }
-void ncclGateCorePolled(ncclComm_t comm, ncclResult_t* state) {
-  AtBoundary([&] { NotePoll(comm, *state); });
+void ncclGateCoreMadeGrowthId(ncclComm_t parent, ncclUniqueId* id) {
+  AtBoundary([&] {
+    if (const auto record = registry::Find(parent))
+      bootstrap::NameGrowth(*id, NextGrowthOf(*record));
+  });
 }
-void ncclGateCoreAborting(ncclComm_t comm) {
-  AtBoundary([&] { NoteAbort(comm); });
+
+ncclResult_t ncclGateCoreEndCommunicator(ncclComm_t comm, bool is_abort, NcclCall end) {
+  return EndCommunicator(comm, is_abort, end);
 }
+
+void ncclGateCoreGroupStarted() { StartGroup(); }
+ncclResult_t ncclGateCoreEndGroup(NcclCall end, bool will_run) { return EndGroup(end, will_run); }
+void ncclGateCorePolled(ncclComm_t comm, ncclResult_t* state) { NotePoll(comm, *state); }
 
 void ncclGateCoreNoteEncryption() { NoteEncryption(); }
 bool ncclGateCoreMayEncrypt(const void* nccl_address) {
@@ -113,20 +119,29 @@ void ncclGateCoreTunerView(const void* nccl_address, TunerView* view) {
   });
 }
 
-bool ncclGateCoreHostAllReduce(const void* nccl_address, int ranks, const char* name,
-                               size_t name_size, HostAllReduceView* view) {
-  *view = {};
-  if (!ncclGateCoreMayAct()) return false;
-  WithSession(nccl_address, [&](Session& session) {
-    if (session.report().applied)
-      *view = session.profiles().HostAllReduceFor(ranks, {name, name_size}, session.user());
+bool ncclGateCoreFindCollectives(ncclComm_t comm, const CollectivesLibrary* library,
+                                 std::shared_ptr<Collectives>* state) {
+  return AtBoundary(false, [&] {
+    const std::shared_ptr<Communicator> record = registry::Find(comm);
+    if (!record || record->is_ending || (library != nullptr && record->library != library))
+      return false;
+    const std::lock_guard lock(record->mutex);
+    if (state != nullptr) *state = record->collectives;
+    return record->collectives != nullptr;
   });
-  return view->range_count != 0;
 }
 
-void ncclGateCoreNoteHostAllReduce(const void* nccl_address, int ranks, const char* problem) {
-  WithSession(nccl_address, [&](Session& session) {
-    session.profiles().NoteHostAllReduce(ranks, problem == nullptr ? "" : problem);
+bool ncclGateCoreJoinGroup(CollectivesLibrary* library) {
+  return AtBoundary(false, [&] {
+    Group* group = OpenGroup();
+    if (group != nullptr) group->libraries.insert(library);
+    return group != nullptr;
+  });
+}
+
+void ncclGateCoreInterrupt(ncclComm_t comm) {
+  AtBoundary([&] {
+    if (const auto record = registry::Find(comm)) InterruptCollectives(*record);
   });
 }
 
@@ -153,13 +168,6 @@ bool ncclGateCoreSetMode(int mode) {
   if (mode < 0 || mode >= std::ssize(kModeNames)) return false;
   ChooseMode(static_cast<Mode>(mode));
   return true;
-}
-
-int ncclGateCoreAdopt(const char* library, const void* nccl_address, const void* wrapper_address) {
-  return AtBoundary(-1, [&] {
-    const std::lock_guard lock(TheGate().mutex);
-    return CurrentMode() == Mode::kOff ? 0 : AdoptClient(library, nccl_address, wrapper_address);
-  });
 }
 
 void ncclGateCoreSetLog(LogSink sink, void* context) { SetLogSink(sink, context); }

@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/log.h"
-#include "core/runtime/inits.h"
 
 namespace nccl_gate {
 namespace {
@@ -19,10 +18,7 @@ __attribute__((constructor)) void CreateGate() {
   alignas(GateState) static std::byte storage[sizeof(GateState)];
   gate = new (storage) GateState;
   // Another thread may be probing when the host forks. What it has not published is simply redone.
-  pthread_atfork(nullptr, nullptr, [] {
-    new (&gate->mutex) std::recursive_mutex;
-    ForgetInitsAfterFork();
-  });
+  pthread_atfork(nullptr, nullptr, [] { new (&gate->mutex) std::recursive_mutex; });
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <mutex>
 #include <optional>
 #include <set>
-#include <span>
 
 #include "core/probe/shared_facts.h"
 #include "core/runtime/session.h"
@@ -18,9 +17,9 @@ struct GateState {
   std::optional<SharedFacts> shared_facts;
   std::list<Session> sessions;
   std::set<std::vector<std::string>> explained;
-  std::set<std::string> said;          // By the roll calls.
+  std::map<std::string, bool> said;    // The roll calls' lines, and whether each still stands.
   std::optional<Finding> job_problem;  // What the last one found.
-  std::span<const char* const> wrapped;
+  const void* wrapper_address = nullptr;
   bool has_refused = false;
 };
 

@@ -4,9 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/log.h"
-#include "core/base/text.h"
 #include "core/nccl/releases.h"
-#include "core/probe/host.h"
 #include "core/repair/settings.h"
 #include "core/runtime/gate.h"
 #include "core/settings/settings_reader.h"
@@ -25,30 +23,19 @@ std::string UncachedSettings() {
 
 Profiles::Profiles(std::vector<JudgedProfile> judged) : judged_(std::move(judged)) {}
 
-const JudgedProfile* Profiles::For(int ranks) const {
-  const auto found = std::find_if(judged_.begin(), judged_.end(), [&](const JudgedProfile& entry) {
+std::vector<const JudgedProfile*> Profiles::For(int ranks) {
+  std::vector<const JudgedProfile*> found;
+  for (const JudgedProfile& entry : judged_) {
     const std::optional<tuner::Fingerprint>& measured = entry.profile.measured_under;
-    return entry.mismatch.empty() && (!measured || measured->ranks == ranks);
-  });
-  return found == judged_.end() ? nullptr : &*found;
-}
-
-std::map<std::string, std::string> Profiles::ProcessWideSettings() const {
-  if (!AnyApplies()) return {};
-  const tuner::InitSettings settings = tuner::ForTheProcess(judged_.front().profile.settings);
-  return {settings.begin(), settings.end()};
-}
-
-void Profiles::Announce(bool is_acted_on) {
-  if (empty()) return;
-  const JudgedProfile& nearest = judged_.front();
-  const tuner::InitSettings settings = tuner::ForTheProcess(nearest.profile.settings);
-  if (!nearest.mismatch.empty()) {
-    Forgo(nearest, nearest.mismatch);
-  } else if (!settings.empty()) {
-    SayOnce(absl::StrCat("setting ", tuner::Describe(settings), ", from the tuning profile ",
-                         nearest.file.path, is_acted_on ? "" : " (not done: the mode is report)"));
+    if (entry.mismatch.empty() && (!measured || measured->ranks == ranks)) found.push_back(&entry);
   }
+  if (found.empty() && AnyApplies())
+    Forgo(nearest(), absl::StrCat("it is not for ", ranks, " ranks"));
+  return found;
+}
+
+void Profiles::Announce() {
+  if (!empty() && !AnyApplies()) Forgo(nearest(), nearest().mismatch);
 }
 
 void Profiles::Drop(const std::string& reason) {
@@ -61,37 +48,16 @@ void Profiles::Forgo(const JudgedProfile& profile, const std::string& reason) {
   SayOnce(absl::StrCat("ignoring the tuning profile ", profile.file.path, ": ", reason));
 }
 
-void Profiles::ForgoForSize(int ranks) {
-  if (AnyApplies()) Forgo(judged_.front(), absl::StrCat("it is not for ", ranks, " ranks"));
-}
-
-HostAllReduceView Profiles::HostAllReduceFor(int ranks, std::string_view communicator,
-                                             const UserSettings& user) {
-  const JudgedProfile* entry = For(ranks);
-  if (entry == nullptr || entry->profile.host_all_reduce.empty() || !tuner::MayUseHostAllReduce() ||
-      communicator == incomplete_)
-    return {};
-  if (user.Find("NCCL_COMM_ID") != nullptr) {
-    NoteHostAllReduce(ranks, "with NCCL_COMM_ID, communicators cannot be told apart");
-    return {};
-  }
-  const std::vector<tuner::HostRange>& ranges = entry->profile.host_all_reduce;
-  const auto agreement = agreements_.insert(HostIdentity().id + Digest(entry->file.contents)).first;
-  return {ranges.data(), ranges.size(), agreement->c_str(),
-          static_cast<int>(ProbeDeadline().count() / 4),
-          user.Integer("NCCL_GRAPH_MIXING_SUPPORT").value_or(1) != 0};
-}
-
-void Profiles::NoteHostAllReduce(int ranks, std::string_view problem) {
-  const JudgedProfile* entry = For(ranks);
-  if (entry == nullptr) return;
-  if (!problem.empty()) {
+void Profiles::NoteHostAllReduce(const JudgedProfile& profile, int ranks,
+                                 const absl::Status& status) {
+  if (!status.ok()) {
     return SayOnce(absl::StrCat("leaving every all-reduce to NCCL, although the tuning profile ",
-                                entry->file.path, " asks for the host all-reduce: ", problem));
+                                profile.file.path,
+                                " asks for the host all-reduce: ", status.message()));
   }
-  SayOnce(absl::StrCat("sums of ", tuner::DescribeSizes(entry->profile.host_all_reduce), " among ",
+  SayOnce(absl::StrCat("sums of ", tuner::DescribeSizes(profile.profile.host_all_reduce), " among ",
                        ranks, " ranks use the experimental host all-reduce, as the tuning profile ",
-                       entry->file.path, " asks"));
+                       profile.file.path, " asks"));
 }
 
 void Profiles::SayOnce(const std::string& line) {

@@ -1,15 +1,13 @@
 // The tuning profiles on which the core decides: those that are installed, and one that is named
-// and turns anything on. Named rules are left to the tuner. Not thread-safe.
+// and needs the ranks' agreement. Other named rules are left to the tuner. Not thread-safe.
 #pragma once
 
-#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "core/elf/module.h"
 #include "core/policy/profile_rules.h"
-#include "core/runtime/entry.h"
 
 namespace nccl_gate {
 
@@ -20,36 +18,28 @@ class Profiles {
 
   bool empty() const { return judged_.empty(); }
   bool AnyApplies() const { return !empty() && judged_.front().mismatch.empty(); }
-  std::span<const JudgedProfile> all() const { return judged_; }
-  // The one for a communicator of that size, or null. It lives as long as the process.
-  const JudgedProfile* For(int ranks) const;
+  const JudgedProfile& nearest() const { return judged_.front(); }
+  // Those for a communicator of that size, which live as long as the process. If others apply
+  // and none of these, it says so once.
+  std::vector<const JudgedProfile*> For(int ranks);
 
-  std::map<std::string, std::string> ProcessWideSettings() const;
-
-  // One line if none applies, or if the settings of the whole process change.
-  void Announce(bool is_acted_on);
+  // One line if none applies.
+  void Announce();
   // From now on none applies.
   void Drop(const std::string& reason);
   // Says once why a communicator does without.
   void Forgo(const JudgedProfile& profile, const std::string& reason);
-  // The same where none is for its size.
-  void ForgoForSize(int ranks);
-  // Spares the host all-reduce a second wait for this communicator's ranks.
-  void NoteRanksMissing(std::string communicator) { incomplete_ = std::move(communicator); }
+  // Says once that it is in use, or why it is not.
+  void NoteHostAllReduce(const JudgedProfile& profile, int ranks, const absl::Status& status);
 
-  // Without ranges where the communicator is to do without.
-  HostAllReduceView HostAllReduceFor(int ranks, std::string_view communicator,
-                                     const UserSettings& user);
-  // Says once that it is in use, or with a `problem` that it is not.
-  void NoteHostAllReduce(int ranks, std::string_view problem);
+  // Of communicators that have waited in vain for such ranks.
+  std::set<int> sizes_with_ungated_ranks;
 
  private:
   void SayOnce(const std::string& line);
 
   std::vector<JudgedProfile> judged_;
   std::set<std::string> said_;
-  std::string incomplete_;
-  std::set<std::string> agreements_;
 };
 
 // Where a profile may need it, asks NCCL not to cache the settings that are given to one

@@ -2,69 +2,86 @@
 
 #include <dlfcn.h>
 
-#include <atomic>
-
-#include "absl/strings/str_cat.h"
 #include "core/base/log.h"
-#include "core/base/text.h"
 #include "core/base/thread.h"
-#include "core/job/own_card.h"
-#include "core/job/root.h"
 #include "core/nccl/releases.h"
-#include "core/policy/policy.h"
 #include "core/probe/host.h"
 #include "core/report/failure.h"
 #include "core/runtime/gate.h"
-#include "core/settings/settings_reader.h"
-#include "nccl_gate/nccl_gate.h"
 
 namespace nccl_gate {
 namespace {
+
+using bootstrap::Notice;
 
 constexpr size_t kMostLines = 32;
 
 std::atomic<bool> was_asked_to_encrypt;
 
+std::chrono::milliseconds StallTime() { return 6 * ProbeDeadline(); }
+
 std::set<Cause> SkippedCauses() {
-  UserSettings user;
-  user.values["NCCL_GATE_SKIP"].value = Variable("NCCL_GATE_SKIP");
-  return SkipsIn(user).causes;
+  return SkipsIn({{{"NCCL_GATE_SKIP", {Variable("NCCL_GATE_SKIP")}}}}).causes;
 }
 
-bool IsRollCallWanted() {
-  const std::set<Cause> skipped = SkippedCauses();
+bool MayUseNetwork(const void* nccl_address) {
+  const std::set<Cause> own = {Cause("ranks-differ"), Cause("rank-missing"), Cause("rank-lost")};
   // With NCCL_COMM_ID each rank makes the same id for itself, and none may change it.
-  return CurrentMode() != Mode::kOff && std::getenv("NCCL_COMM_ID") == nullptr &&
-         !(skipped.contains(Cause("ranks-differ")) && skipped.contains(Cause("rank-missing")) &&
-           skipped.contains(Cause("rank-lost")));
+  return std::getenv("NCCL_COMM_ID") == nullptr && !std::ranges::includes(SkippedCauses(), own) &&
+         !MayEncrypt(nccl_address);
 }
 
+// These three need the gate's lock.
 void SayOnce(const std::string& line) {
-  const std::lock_guard lock(TheGate().mutex);
-  if (TheGate().said.size() < kMostLines && TheGate().said.insert(line).second) Log(line);
+  std::map<std::string, bool>& said = TheGate().said;
+  if (said.size() < kMostLines && !std::exchange(said[line], true)) Log(line);
 }
 
-void Say(const void* nccl_address, const Finding& finding, Handling handling) {
+void Say(Session& session, const Finding& finding, Handling handling, bool may_be_the_cause) {
   if (handling != Handling::kRefuse && SkippedCauses().contains(finding.cause)) return;
   SayOnce((handling == Handling::kRefuse ? "failing the init: " : "warning: ") + finding.Line());
-  WithSession(nccl_address, [&](Session& session) {
-    if (!TheGate().job_problem && !finding.evidence.ends_with("harmless"))
-      TheGate().job_problem = finding;
-    session.NoteJobFinding({finding, handling});
+  if (may_be_the_cause && !TheGate().job_problem) TheGate().job_problem = finding;
+  session.NoteJobFinding({finding, handling});
+}
+
+void Withdraw(Session& session, const Finding& finding) {
+  const auto said = TheGate().said.find("warning: " + finding.Line());
+  if (said != TheGate().said.end() && std::exchange(said->second, false)) {
+    Log("withdrawn: " + Finding{finding.cause, finding.evidence, "the init has gone on"}.Line());
+  }
+  if (TheGate().job_problem == finding) TheGate().job_problem.reset();
+  session.WithdrawJobFinding(finding);
+}
+
+// Takes the gate's lock first, which keeps the notices in order.
+void Publish(Communicator& record) {
+  WithSession(record.nccl_address, [&](Session& session) {
+    static std::atomic_flag has_explained_a_stall;
+    for (const auto& [kind, finding] : record.watch.TakeNotices()) {
+      if (kind == Notice::kWithdrawal) {
+        Withdraw(session, *finding);
+      } else if (kind != Notice::kStall) {
+        Say(session, *finding, Handling::kWarn, kind == Notice::kWarning);
+      } else if (!has_explained_a_stall.test_and_set()) {
+        Log(ExplainWait(session.report(), StallTime(), record.size,
+                        record.channel.roster().all_came));
+      }
+    }
   });
 }
 
-job::Card MakeCard(const Session& session) {
-  const Report& report = session.report();
-  // In the mode `report`, the plan is not what NCCL sees.
-  Plan in_force = report.applied ? report.plan : Plan();
-  if (report.applied) in_force.settings.merge(session.profiles().ProcessWideSettings());
-  job::Card card = job::CardFor(report.facts, session.user(), in_force);
-  card.problem = StandingProblem(report).value_or("");
-  card.is_frozen = session.is_frozen();
-  if (!session.profile().contents.empty())
-    card.values[job::kProfile] = Digest(session.profile().contents);
-  return card;
+void Join(Communicator& record, Session& session) {
+  if (record.identity.name.empty() || record.size < 2 || record.size > kMostPeers ||
+      record.rank < 0 || record.rank >= record.size)
+    return;
+  PeerInfo info = session.OwnInfo(record.waits);
+  const HostName host = HostIdentity();
+  std::tie(info.rank, info.ranks, info.process) =
+      std::tuple(record.rank.load(), record.size.load(), getpid());
+  std::tie(info.host, info.host_id) = std::tie(host.name, host.id);
+  bootstrap::Handle handle = record.identity;
+  if (handle.address && !MayUseNetwork(record.nccl_address)) handle = {handle.name};
+  record.channel.Join(handle, info, record.kind == InitCall::kAllDevices);
 }
 
 }  // namespace
@@ -100,79 +117,87 @@ void BeforeMakingId(const void* nccl_address) {
   }
 }
 
-void OpenRollCall(const void* nccl_address, const void* caller, ncclUniqueId& id) {
+void AfterMakingId(const void* nccl_address, const void* caller, ncclUniqueId& id) {
   const std::optional<Module> nccl = Module::Containing(nccl_address);
   // NCCL makes an id for itself in ncclCommInitAll.
-  if (!nccl || nccl->Contains(caller) || !IsRollCallWanted()) return;
+  if (!nccl || nccl->Contains(caller) || CurrentMode() == Mode::kOff) return;
   const int version = VersionOf(*nccl);
-  if (version < nccl::kOldestSupported) return;
-  ncclUniqueId marked = id;
-  job::Invitation invitation;
-  UniqueFd listener = job::Invite(marked, version, !MayEncrypt(nccl_address), invitation);
-  if (!listener) return;
-  StartQuietThread([listener = std::move(listener), token = invitation.token, host = HostIdentity(),
-                    linger = std::max(6 * ProbeDeadline(), InitTimeout())]() mutable {
-    job::HoldRollCall(std::move(listener), token, host.id, linger);
-  }).detach();
-  id = marked;
+  if (version >= nccl::kOldestSupported && MayUseNetwork(nccl_address))
+    bootstrap::Invite(id, version, std::max(StallTime(), InitTimeout()));
 }
 
-std::unique_ptr<job::Attendance> Attend(const void* nccl_address, const InitCall& call,
-                                        bool& waits) {
-  const std::chrono::milliseconds stall_time = 6 * ProbeDeadline();
-  const int ranks = call.ranks.count;
-  job::Attendance::Options options{
-      .stall_time = stall_time,
-      .say = [=](const Finding& finding) { Say(nccl_address, finding, Handling::kWarn); },
-      .explain_stall =
-          [=](bool all_came) {
-            static std::atomic_flag said;
-            if (said.test_and_set()) return;
-            WithSession(nccl_address, [&](Session& session) {
-              Log(ExplainWait(session.report(), stall_time, ranks, all_came));
-            });
-          }};
-  const bool has_id =
-      call.id_count > 0 && call.rank >= 0 && call.rank < ranks && IsRollCallWanted();
-  const bool is_encrypted = has_id && MayEncrypt(nccl_address);
-  if (has_id) {
-    // With several ids, all meet at the first. A rank that is alone meets nobody.
-    const job::Invitation invitation = job::Invitation::In(call.ids[0]);
-    const bool may_call = !is_encrypted || invitation.is_local();
-    if (may_call && (ranks == 1 || (call.rank > 0 && call.rank < call.id_count)))
-      job::Dismiss(job::Invitation::In(call.ids[call.rank]));
-    WithSession(nccl_address, [&](Session& session) {
-      if (!may_call || ranks == 1 || ranks > job::kMostRanks) return;
-      options.invitation = invitation;
-      options.card = MakeCard(session);
+void BeginRollCall(const std::shared_ptr<Communicator>& record) {
+  WithSession(record->nccl_address, [&](Session& session) {
+    // In this order, an abort sees the beginning or is seen here.
+    record->has_begun = true;
+    if (record->init_has_ended) return;
+    session.BeginInit();
+    TheGate().job_problem.reset();
+    const bool hears_all_hosts = record->identity.address && MayUseNetwork(record->nccl_address);
+    if (record->waits && !hears_all_hosts) {
+      SayOnce(
+          "NCCL_GATE_INIT_TIMEOUT has no effect: this job's roll call stays on each host, because "
+          "its id was made without the gate, or because of NCCL_COMM_ID, NCCL_GATE_SKIP or "
+          "encryption");
+    }
+    record->waits &= hears_all_hosts && record->refusal == ncclSuccess;
+    // The host's log callback may block, which the event loop must not.
+    record->watch.Start(StallTime(), [weak = std::weak_ptr(record)] {
+      const auto publish = [weak] {
+        if (const std::shared_ptr<Communicator> alive = weak.lock()) Publish(*alive);
+      };
+      AtBoundary([&] { StartQuietThread(publish).detach(); });
     });
-  }
-  const bool wanted_to_wait = waits && ranks > 1;
-  const HostName host = HostIdentity();
-  job::Card& card = options.card;
-  std::tie(card.rank, card.ranks, card.process) = std::tuple(call.rank, ranks, getpid());
-  std::tie(card.host, card.host_id, card.gate) = std::tuple(host.name, host.id, NCCL_GATE_VERSION);
-  // An encrypted job's roll call does not leave the root's host.
-  card.waits = wanted_to_wait && !is_encrypted;
-
-  auto attendance = std::make_unique<job::Attendance>(std::move(options));
-  waits = wanted_to_wait && !is_encrypted && attendance->has_root();
-  if (wanted_to_wait && !waits) {
-    SayOnce(
-        "NCCL_GATE_INIT_TIMEOUT has no effect: this job has no roll call, because its id was made "
-        "without the gate, or because of NCCL_COMM_ID, NCCL_GATE_SKIP or encryption");
-  }
-  return attendance;
+    if (!record->joins_afterwards()) Join(*record, session);
+  });
 }
 
-ncclResult_t AwaitAgreement(const void* nccl_address, job::Attendance& attendance) {
-  const job::Decision decision = attendance.AwaitDecision(InitTimeout());
-  if (decision.refusal) {
-    Say(nccl_address, *decision.refusal, Handling::kRefuse);
-    return decision.refusal->cause == Cause("ranks-differ") ? ncclInvalidUsage : ncclRemoteError;
-  }
-  WithSession(nccl_address, [&](Session& session) { session.Adopt(decision); });
-  return ncclSuccess;
+void AwaitAgreement(Communicator& record) {
+  if (!record.waits || !record.has_begun || record.rank < 0 || record.rank >= record.size) return;
+  const auto [refusal, concessions, same_profile] = record.watch.AwaitDecision(InitTimeout());
+  if (same_profile) record.proof = *same_profile ? ProfileProof::kSame : ProfileProof::kDifferent;
+  WithSession(record.nccl_address,
+              [&, &refusal = refusal, &concessions = concessions](Session& session) {
+                if (!refusal) return session.Concede(concessions);
+                Say(session, *refusal, Handling::kRefuse, /*may_be_the_cause=*/true);
+              });
+  if (refusal)
+    record.refusal = refusal->cause == Cause("ranks-differ") ? ncclInvalidUsage : ncclRemoteError;
+}
+
+void EndRollCall(Communicator& record, bootstrap::InitOutcome outcome) {
+  // The probe is still under way, and holds the gate's lock.
+  if (!record.has_begun) return;
+  const bool has_succeeded = outcome == bootstrap::InitOutcome::kSucceeded;
+  const bool was_refused = record.refusal != ncclSuccess;
+  std::optional<Finding> cause;
+  const bool lacks_ranks = has_succeeded && record.channel.has_waited_in_vain() &&
+                           !record.channel.AwaitRoster(std::chrono::milliseconds(100)).all_came;
+  WithSession(record.nccl_address, [&](Session& session) {
+    if (!was_refused) session.NoteSettingsThatCameTooLate();
+    if (!has_succeeded) cause = ProbableCause(&session.report(), LastWarningOf(session.nccl()));
+    if (has_succeeded) TheGate().job_problem.reset();
+    if (lacks_ranks) session.profiles().sizes_with_ungated_ranks.insert(record.size);
+    session.NoteInit(has_succeeded ? InitState::kOk
+                     : was_refused ? InitState::kRefused
+                                   : InitState::kFailed);
+  });
+  record.watch.End(outcome, cause && !IsAboutAPeer(cause->cause) ? cause->Line() : "");
+  Publish(record);
+}
+
+void JoinAfterwards(Communicator& record, ncclComm_t handle) {
+  if (!record.joins_afterwards() || record.identity.name.empty()) return;
+  WithSession(record.nccl_address, [&](Session& session) {
+    const auto ask = [&](const char* name) {
+      const auto function = reinterpret_cast<decltype(&ncclCommCount)>(session.nccl().Export(name));
+      int answer = -1;
+      return function != nullptr && function(handle, &answer) == ncclSuccess ? answer : -1;
+    };
+    record.rank = ask("ncclCommUserRank");
+    record.size = ask("ncclCommCount");
+    Join(record, session);
+  });
 }
 
 }  // namespace nccl_gate

@@ -1,28 +1,26 @@
-// Joins the roll call to this process's NCCL and plan.
+// Joins each communicator's roll call to this process's NCCL, plan and log.
 #pragma once
 
-#include <memory>
-
-#include "core/job/attendance.h"
-#include "core/runtime/entry.h"
+#include "core/comm/communicator.h"
 
 namespace nccl_gate {
 
+// Where NCCL's sockets may be encrypted, the gate opens no plain one between hosts.
 void NoteEncryption();
 bool MayEncrypt(const void* nccl_address);
 
 // Enters the gate, if this NCCL is going to read its settings while it makes an id.
 void BeforeMakingId(const void* nccl_address);
+// Has this process hold the id's roll call, unless the user or the job's encryption rules that out.
+void AfterMakingId(const void* nccl_address, const void* caller, ncclUniqueId& id);
 
-// Starts the listener for a new id, unless the user or the job's encryption rules that out.
-void OpenRollCall(const void* nccl_address, const void* caller, ncclUniqueId& id);
+// Starts watching the init, and joins the channel if the rank is known.
+void BeginRollCall(const std::shared_ptr<Communicator>& record);
+// Under NCCL_GATE_INIT_TIMEOUT, waits for the ranks, and takes their plan or sets the refusal.
+void AwaitAgreement(Communicator& record);
+void EndRollCall(Communicator& record, bootstrap::InitOutcome outcome);
 
-// Starts watching an init, and attends its roll call if it has one. With `waits`, the rank means to
-// wait for the others, and that is cleared, with a line, where it cannot.
-std::unique_ptr<job::Attendance> Attend(const void* nccl_address, const InitCall& call,
-                                        bool& waits);
-
-// Waits for the ranks to agree, and takes their plan. Anything but success fails the init.
-ncclResult_t AwaitAgreement(const void* nccl_address, job::Attendance& attendance);
+// For a split or a shrink that NCCL has made.
+void JoinAfterwards(Communicator& record, ncclComm_t handle);
 
 }  // namespace nccl_gate

@@ -4,6 +4,7 @@
 #include "core/base/install_tree.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/comm/nccl_threads.h"
 #include "core/elf/library_file.h"
 #include "core/nccl/releases.h"
 #include "core/policy/policy.h"
@@ -16,10 +17,8 @@
 #include "core/report/failure.h"
 #include "core/report/report_file.h"
 #include "core/runtime/gate.h"
-#include "core/runtime/tuned_init.h"
 #include "core/settings/nearest.h"
 #include "core/settings/net_plugins.h"
-#include "core/settings/settings_reader.h"
 
 namespace nccl_gate {
 namespace {
@@ -62,53 +61,49 @@ void Session::JudgeProfilesInView(const std::vector<SharedProfile>& files) {
   const bool may_tune = !files.empty() || user_.Find("NCCL_GATE_PROFILE") != nullptr;
   fingerprint_ = FingerprintOf(report_.facts, user_, report_.plan,
                                may_tune ? net::DescribePlugins(user_) : "");
-  ties_ = fingerprint_.host.value_or(tuner::HostFingerprint()).Encode();
+  host_ = fingerprint_.host.value_or(tuner::HostFingerprint()).Encode();
   if (files.empty() || !is_supported_) return;
   std::vector<JudgedProfile> judged = JudgeProfiles(files, report_.facts, user_, fingerprint_);
   if (!tuner::NamedProfile().empty()) {
     profile_ = files.front();
-    if (!judged.front().profile.TurnsAnythingOn()) return;
+    if (!NeedsAgreement(judged.front().profile, report_.facts.machine)) return;
   }
   PlanForProfiles(judged, report_.facts, user_, report_.plan);
   profiles_ = Profiles(std::move(judged));
 }
 
-TunerView Session::tuner_view() const {
-  const Machine& machine = report_.facts.machine;
-  const bool cumem_broken =
-      std::any_of(machine.gpus.begin(), machine.gpus.end(), [](const Gpu& gpu) {
-        return gpu.features[kVmm].trial.broken() || gpu.features[kFdHandles].trial.broken();
-      });
-  return {.nccl_version = report_.facts.library.value_or(Library()).version,
-          .may_act = true,
-          .multicast_works = !cumem_broken && !machine.multicast.broken(),
-          .lacks_multicast = std::ranges::none_of(machine.gpus, &Gpu::multicast_claimed),
-          .gpus = fingerprint_.gpus.c_str(),
-          .conditions = fingerprint_.plan.c_str(),
-          .profile_path = profile_.path.c_str(),
-          .profile_error = profile_.error.c_str(),
-          .profile = profile_.contents.data(),
-          .profile_size = profile_.contents.size(),
-          .proof = proof_,
-          .host = ties_.c_str()};
-}
-
 TunerView Session::ViewForNewTuner() {
-  TunerView view = tuner_view();
-  if (profiles_.empty()) return view;
-  if (!has_seen_init_) {
-    const JudgedProfile& nearest = profiles_.all().front();
+  const Machine& machine = report_.facts.machine;
+  const auto records = CommunicatorsOfThisThread();
+  const SharedProfile* file = &profile_;
+  if (!profiles_.empty()) {
+    static const auto* const none = new SharedProfile;
+    const JudgedProfile* agreed = records.empty() ? nullptr : records[0]->profile.load();
+    file = agreed == nullptr ? none : &agreed->file;
+  }
+  if (!profiles_.empty() && !has_seen_init_) {
+    const JudgedProfile& nearest = profiles_.nearest();
     profiles_.Forgo(nearest, nearest.mismatch.empty()
                                  ? "this program's inits do not pass through the gate's wrapper"
                                  : nearest.mismatch);
   }
-  const JudgedProfile* granted = GrantedProfile();
-  view.is_decided = true;
-  view.profile_path = granted == nullptr ? "" : granted->file.path.c_str();
-  view.profile_error = "";
-  view.profile = granted == nullptr ? "" : granted->file.contents.data();
-  view.profile_size = granted == nullptr ? 0 : granted->file.contents.size();
-  return view;
+  // A group's threads cannot be told apart.
+  const auto differ = [](const auto& a, const auto& b) { return a->proof != b->proof; };
+  const bool has_proof =
+      !records.empty() && std::ranges::adjacent_find(records, differ) == records.end();
+  return {.nccl_version = version(),
+          .may_act = true,
+          .multicast_works = !IsMulticastBroken(machine),
+          .lacks_multicast = std::ranges::none_of(machine.gpus, &Gpu::multicast_claimed),
+          .gpus = fingerprint_.gpus.c_str(),
+          .conditions = fingerprint_.plan.c_str(),
+          .profile_path = file->path.c_str(),
+          .profile_error = file->error.c_str(),
+          .profile = file->contents.data(),
+          .profile_size = file->contents.size(),
+          .proof = has_proof ? records[0]->proof.load() : ProfileProof::kNone,
+          .host = host_.c_str(),
+          .is_decided = !profiles_.empty()};
 }
 
 void Session::Enter(Mode mode, WayIn way) {
@@ -119,7 +114,7 @@ void Session::Enter(Mode mode, WayIn way) {
   report_.mode = mode;
   report_.applied = must_apply;
   if (!is_supported_) {
-    Log(absl::StrCat(nccl_.path(), " is NCCL ", FormatNcclVersion(tuner_view().nccl_version),
+    Log(absl::StrCat(nccl_.path(), " is NCCL ", FormatNcclVersion(version()),
                      ", and the gate needs 2.21 or later; leaving it alone"));
   }
   for (const auto& [finding, handling] : report_.plan.findings) {
@@ -128,7 +123,7 @@ void Session::Enter(Mode mode, WayIn way) {
                      is_change && !must_apply ? " (not done: the mode is report)" : ""));
   }
   if (must_apply && is_supported_) Apply(way, report_.plan);
-  profiles_.Announce(must_apply);
+  profiles_.Announce();
   WriteReportFile(report_);
 }
 
@@ -139,16 +134,20 @@ void Session::Apply(WayIn way, const Plan& plan) {
     const absl::StatusOr<Driver> driver = Driver::Load();
     arrived_late_ = driver.ok() && HasBegunAnInit(nccl_, *driver);
   }
-  if (arrived_late_ && !is_frozen_) profiles_.Drop("NCCL was running before the gate arrived");
+  if (arrived_late_ && cached_ == Cached::kNothing)
+    profiles_.Drop("NCCL was running before the gate arrived");
   if (profiles_.AnyApplies()) AskNotToCache(nccl_);
-  settings.merge(profiles_.ProcessWideSettings());
+  if (profiles_.AnyApplies() || !profile_.path.empty() ||
+      plan.repairs.contains(Repair::kSharedMemory)) {
+    if (!FollowThreadsOf(nccl_).ok()) profiles_.Drop("NCCL's threads cannot be told apart");
+  }
   if (user_.Find(kTunerSetting) == nullptr &&
       (profiles_.empty() ? !tuner::NamedProfile().empty() : profiles_.AnyApplies())) {
     settings[kTunerSetting] = InstalledPath("lib/libnccl-tuner-gate.so");
   }
-  if (!settings.empty()) {
+  if (!settings.empty() || profiles_.AnyApplies()) {
     absl::Status served = ServeSettings(nccl_, settings);
-    if (served.ok() && tuner_view().nccl_version >= nccl::since::kEnvPlugins) {
+    if (served.ok() && version() >= nccl::since::kEnvPlugins) {
       const UserSetting* plugin = user_.Find("NCCL_ENV_PLUGIN");
       served = CheckNoOtherEnvPlugin(plugin == nullptr ? "" : plugin->value);
     }
@@ -185,37 +184,53 @@ void Session::NoteSettingsThatCameTooLate() {
 
 void Session::BeginInit() {
   has_seen_init_ = true;
-  proof_ = ProfileProof::kNone;
+  RefreshSettings(user_, cached_);
   report_.job_findings.clear();
   NoteInit(InitState::kPending);
 }
 
-void Session::Adopt(const job::Decision& decision) {
-  if (decision.same_profile)
-    proof_ = *decision.same_profile ? ProfileProof::kSame : ProfileProof::kDifferent;
-  Plan more;
-  for (const auto& [name, value, reason] : decision.concessions) {
-    const bool is_spill = name == job::kSpill;
-    // The ranks of one process all bring the same decision.
-    if (is_spill ? report_.plan.repairs.contains(Repair::kSharedMemory)
-                 : report_.plan.settings.contains(name) && report_.plan.settings[name] == value)
-      continue;
-    for (Plan* plan : {&more, &report_.plan}) {
-      if (is_spill) {
-        plan->repairs.insert(Repair::kSharedMemory);
-      } else {
-        plan->settings[name] = value;
-      }
-    }
-    const UserSetting* own = user_.Find(name);
-    const Finding finding{
-        name == "NCCL_MNNVL_ENABLE" ? Cause("fabric-unavailable") : Cause("ranks-differ"), reason,
-        is_spill ? "keeping segments out of /dev/shm here too, so that the ranks agree"
-                 : absl::StrCat(
-                       "setting ", name, "=", value,
-                       own == nullptr ? "" : ", overriding " + own->value + " from " + own->source,
-                       ": the ranks must agree")};
-    report_.plan.Add(Handling::kRepair, finding);
+void Session::NoteCached(Cached cached) {
+  if (cached == Cached::kCuMem && cached_ == Cached::kNothing) RefreshSettings(user_, cached_);
+  cached_ = std::max(cached_, cached);
+}
+
+PeerInfo Session::OwnInfo(bool waits) const {
+  // In the mode `report`, the plan is not what NCCL sees.
+  Plan in_force = report_.applied ? report_.plan : Plan();
+  in_force.settings.insert(process_settings_.begin(), process_settings_.end());
+  PeerInfo info = PeerInfoFor(report_.facts, user_, in_force, waits);
+  if (const std::optional<Finding> problem = StandingProblem(report_))
+    info.problem = problem->Line();
+  if (report_.failures.empty()) info.socket_scope = SocketScope();
+  info.is_frozen = cached_ != Cached::kNothing;
+  if (!profile_.contents.empty()) info.values[compared::kProfile] = Digest(profile_.contents);
+  return info;
+}
+
+std::string Session::MismatchOf(const JudgedProfile& profile,
+                                std::span<const std::string> gpus) const {
+  const Machine& machine = report_.facts.machine;
+  const tuner::Fingerprint now =
+      FingerprintOf(report_.facts, user_, report_.plan, fingerprint_.host->transport);
+  const std::string mismatch =
+      now == fingerprint_ ? "" : JudgeProfile(profile.file, machine, user_, now).mismatch;
+  return mismatch.empty() ? MismatchOfGpus(profile.profile, machine, gpus) : mismatch;
+}
+
+void Session::TakeProcessSettings(const JudgedProfile& profile) {
+  const tuner::InitSettings settings = tuner::ForTheProcess(profile.profile.settings);
+  if (std::exchange(process_settings_, settings) == settings) return;
+  ServeSettings(nccl_, {settings.begin(), settings.end()}).IgnoreError();
+  Log(absl::StrCat("setting ", tuner::Describe(settings), ", from the tuning profile ",
+                   profile.file.path));
+}
+
+void Session::Concede(std::span<const Concession> concessions) {
+  const Plan more = PlanConcessions(concessions, user_, report_.plan);
+  for (const auto& [name, value] : more.settings) report_.plan.settings[name] = value;
+  report_.plan.repairs.insert(more.repairs.begin(), more.repairs.end());
+  for (const auto& [finding, handling] : more.findings) {
+    report_.plan.Add(handling, finding);
     Log(finding.Line());
   }
   if (more.settings.empty() && more.repairs.empty()) return;
@@ -227,8 +242,14 @@ void Session::Adopt(const job::Decision& decision) {
 }
 
 void Session::NoteJobFinding(const PlannedFinding& finding) {
+  WithdrawJobFinding(finding.finding);
   report_.job_findings.push_back(finding);
   WriteReportFile(report_, /*is_update=*/true);
+}
+
+void Session::WithdrawJobFinding(const Finding& finding) {
+  const auto is_it = [&](const PlannedFinding& entry) { return entry.finding == finding; };
+  if (std::erase_if(report_.job_findings, is_it) != 0) WriteReportFile(report_, /*is_update=*/true);
 }
 
 void Session::NoteInit(InitState state) {

@@ -4,14 +4,21 @@
 #include <string>
 
 #include "core/elf/module.h"
-#include "core/job/attendance.h"
+#include "core/policy/agreement.h"
 #include "core/probe/shared_facts.h"
 #include "core/report/report.h"
 #include "core/runtime/entry.h"
 #include "core/runtime/profiles.h"
-#include "core/settings/user_settings.h"
+#include "core/settings/settings_reader.h"
 
 namespace nccl_gate {
+
+// Those of a new communicator.
+struct Ranks {
+  int count = 0;  // Zero: not known.
+  bool all_in_this_process = false;
+  uint64_t unused_gpus = 0;  // One bit for each visible GPU that is known to hold none of them.
+};
 
 // The gate's dealings with one loaded NCCL. Not thread-safe.
 class Session {
@@ -24,12 +31,8 @@ class Session {
   const Module& nccl() const { return nccl_; }
   const Report& report() const { return report_; }
   const UserSettings& user() const { return user_; }
-  // The one that NCCL_GATE_PROFILE names.
-  const SharedProfile& profile() const { return profile_; }
-  const Profiles& profiles() const { return profiles_; }
   Profiles& profiles() { return profiles_; }
-  TunerView tuner_view() const;
-  // The same, with the profile of the communicator that is being made.
+  // For the communicator that this thread is making.
   TunerView ViewForNewTuner();
 
   // Says what the plan is and carries it out, as far as the mode allows. Cheap after the first
@@ -41,16 +44,28 @@ class Session {
   void NoteSettingsThatCameTooLate();
 
   void BeginInit();
+  // What this process tells its peers, less its place among them.
+  PeerInfo OwnInfo(bool waits) const;
   // Turns off what the job's ranks have agreed to do without.
-  void Adopt(const job::Decision& decision);
-  // NCCL is about to read its settings, and keeps them for the life of the process.
-  void Freeze() { is_frozen_ = true; }
-  bool is_frozen() const { return is_frozen_; }
+  void Concede(std::span<const Concession> concessions);
+  // NCCL is about to read these settings, and keeps them for the life of the process.
+  void NoteCached(Cached cached);
+
+  // Why the profile is not for ranks on these GPUs under the present settings, or empty.
+  std::string MismatchOf(const JudgedProfile& profile, std::span<const std::string> gpus) const;
+  // A profile's settings for the whole process come with the first communicator, or never.
+  bool CanHaveProcessSettings() const {
+    return cached_ != Cached::kAll || !process_settings_.empty();
+  }
+  void TakeProcessSettings(const JudgedProfile& profile);
+
   // For the report alone: it concerns one init, so strict mode does not hold it against the next.
   void NoteJobFinding(const PlannedFinding& finding);
+  void WithdrawJobFinding(const Finding& finding);
   void NoteInit(InitState state);
 
  private:
+  int version() const { return report_.facts.library->version; }
   void JudgeProfilesInView(const std::vector<SharedProfile>& files);
   void Apply(WayIn way, const Plan& plan);
   void NoteFailure(std::string_view what, const absl::Status& error);
@@ -58,16 +73,16 @@ class Session {
 
   Module nccl_;
   Report report_;
-  SharedProfile profile_;
+  SharedProfile profile_;  // The one that NCCL_GATE_PROFILE names.
   UserSettings user_;
-  ProfileProof proof_ = ProfileProof::kNone;
-  bool is_frozen_ = false;
+  Cached cached_ = Cached::kNothing;
+  tuner::InitSettings process_settings_;
   bool is_supported_ = true;
   bool announced_ = false;
   bool arrived_late_ = false;
   bool has_seen_init_ = false;
   tuner::Fingerprint fingerprint_;
-  std::string ties_;
+  std::string host_;
   Profiles profiles_;
 };
 

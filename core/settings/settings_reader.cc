@@ -8,11 +8,13 @@
 #include <cstdlib>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/file.h"
 #include "core/base/text.h"
 #include "core/nccl/releases.h"
 #include "core/settings/conf_file.h"
+#include "core/settings/table.h"
 
 namespace nccl_gate {
 namespace {
@@ -28,7 +30,7 @@ void ReadEnvironment(UserSettings& settings) {
     if (!text.starts_with("NCCL_") || equals == std::string_view::npos) continue;
     settings.values.try_emplace(
         std::string(text.substr(0, equals)),
-        UserSetting{std::string(text.substr(equals + 1)), "the environment"});
+        UserSetting{std::string(text.substr(equals + 1)), "the environment", true});
   }
 }
 
@@ -101,6 +103,29 @@ UserSettings ReadUserSettings(int nccl_version, const std::string& system_file) 
                  : "before 2.30.3 it looks in the account's home directory, not in $HOME"));
   }
   return settings;
+}
+
+void RefreshSettings(UserSettings& settings, Cached cached) {
+  UserSettings now;
+  ReadEnvironment(now);
+  const std::string uncached = "," + settings.Effective("NCCL_NO_CACHE") + ",";
+  for (const SettingEntry& entry : kNcclSettings) {
+    const std::string_view name = entry.name;
+    const bool is_read_again = name == "NCCL_ALGO" || name == "NCCL_PROTO" || name == "NCCL_NET" ||
+                               uncached == ",ALL," ||
+                               absl::StrContains(uncached, absl::StrCat(",", name, ","));
+    if (!is_read_again &&
+        (cached == Cached::kAll || (cached == Cached::kCuMem && name.starts_with("NCCL_CUMEM_"))))
+      continue;
+    const UserSetting* before = settings.Find(name);
+    if (const UserSetting* present = now.Find(name)) {
+      // NCCL copies its files into the environment, and such a value keeps its source.
+      if (before == nullptr || before->value != present->value)
+        settings.values[entry.name] = *present;
+    } else if (before != nullptr && before->is_from_environment) {
+      settings.values.erase(entry.name);
+    }
+  }
 }
 
 }  // namespace nccl_gate

@@ -3,6 +3,9 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "absl/strings/ascii.h"
+#include "core/settings/table.h"
+
 namespace nccl_gate {
 
 const UserSetting* UserSettings::Find(std::string_view name) const {
@@ -18,6 +21,18 @@ std::optional<int64_t> UserSettings::Integer(std::string_view name) const {
   const int64_t number = std::strtoll(setting->value.c_str(), nullptr, 0);
   if (errno == ERANGE) return std::nullopt;
   return number;
+}
+
+std::string UserSettings::Effective(std::string_view name) const {
+  const UserSetting* setting = Find(name);
+  const SettingEntry* entry = FindSetting(name);
+  if (setting == nullptr || entry == nullptr) return setting == nullptr ? "" : setting->value;
+  const int64_t number = Integer(name).value_or(entry->default_value);
+  if (entry->type == SettingType::kExactlyOne) return number == 1 ? "1" : "";
+  if (entry->type == SettingType::kNumber)
+    return number == entry->default_value ? "" : std::to_string(number);
+  // NCCL takes the words of a text in any case, but not the name of a level.
+  return entry->type == SettingType::kText ? absl::AsciiStrToUpper(setting->value) : setting->value;
 }
 
 std::string TopologyFile(const UserSettings& settings) {

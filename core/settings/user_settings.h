@@ -13,6 +13,7 @@ namespace nccl_gate {
 struct UserSetting {
   std::string value;
   std::string source;  // "the environment", or "/etc/nccl.conf line 3".
+  bool is_from_environment = false;
 };
 
 // The NCCL_* values that NCCL will see without the gate.
@@ -24,6 +25,9 @@ struct UserSettings {
   const UserSetting* Find(std::string_view name) const;
   // The number as NCCL parses it; nothing where NCCL would use its default.
   std::optional<int64_t> Integer(std::string_view name) const;
+  // One spelling for all values on which NCCL acts alike. Empty where it acts as if there were
+  // none.
+  std::string Effective(std::string_view name) const;
 };
 
 // The file from which NCCL takes the machine's topology, if it is there.

@@ -6,8 +6,8 @@
 #include <stddef.h>
 
 /* The release of this header. The code is MAJOR * 10000 + MINOR * 100 + PATCH. */
-#define NCCL_GATE_VERSION "0.2.0"
-#define NCCL_GATE_VERSION_CODE 200
+#define NCCL_GATE_VERSION "0.3.0"
+#define NCCL_GATE_VERSION_CODE 300
 
 #define NCCL_GATE_API __attribute__((visibility("default")))
 

@@ -1,13 +1,10 @@
 gate_library(test_library_image SOURCES elf/library_image.cc)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cc)
-gate_test(core_test SOURCES ${sources} DEPS gate_core_repair gate_core_job gate_cli_doctor
+gate_test(core_test SOURCES ${sources} DEPS gate_core_repair gate_core_bootstrap gate_cli_doctor
                                             test_library_image)
 target_compile_definitions(core_test PRIVATE
                            REAL_NCCL="${NCCL_GATE_DEPS_DIR}/nccl/lib/libnccl.so.2")
-
-add_executable(communicators runtime/communicators.cc)
-target_link_libraries(communicators PRIVATE gate_cli_ranks)
 
 gate_fuzzer(facts_fuzzer SOURCES facts/facts_fuzzer.cc DEPS gate_core_policy CORPUS ../machines)
 gate_fuzzer(conf_file_fuzzer SOURCES settings/conf_file_fuzzer.cc DEPS gate_cli_doctor
@@ -17,4 +14,4 @@ foreach(fuzzer csv_rules_fuzzer profile_fuzzer)
 endforeach()
 gate_fuzzer(library_file_fuzzer SOURCES elf/library_file_fuzzer.cc
             DEPS gate_core_policy test_library_image)
-gate_fuzzer(card_fuzzer SOURCES bootstrap/card_fuzzer.cc DEPS gate_core_job CORPUS bootstrap/cards)
+gate_fuzzer(roll_fuzzer SOURCES bootstrap/roll_fuzzer.cc DEPS gate_core_bootstrap CORPUS bootstrap/rolls)

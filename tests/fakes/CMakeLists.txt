@@ -4,21 +4,30 @@ add_compile_options(-O2)
 gate_test_library(fake_driver AS fake-driver/libcuda.so.1 SOURCES driver.cc DEPS test_faults)
 gate_test_library(fake_nvml AS fake-driver/libnvidia-ml.so.1 SOURCES nvml.cc DEPS test_faults)
 
-add_library(refused_calls OBJECT refused_calls.cc)
-add_library(stand_in_base OBJECT stand_in.cc static_runtime.cc)
-add_library(stand_in_objects OBJECT nccl.cc)
-target_link_libraries(stand_in_objects PUBLIC Threads::Threads $<TARGET_OBJECTS:refused_calls>
-                                              $<TARGET_OBJECTS:stand_in_base>)
-add_dependencies(stand_in_objects refused_calls stand_in_base)
-# As released NCCL is linked, and with lazy binding.
-gate_test_library(stand_in_nccl AS stand-in/libnccl.so.2 DEPS stand_in_objects)
-target_link_options(stand_in_nccl PRIVATE LINKER:-z,now,-z,relro)
-gate_test_library(stand_in_nccl_lazy AS stand-in-lazy/libnccl.so.2 DEPS stand_in_objects)
-target_link_options(stand_in_nccl_lazy PRIVATE LINKER:-z,lazy)
-gate_test_library(stand_in_nccl_shared_runtime AS stand-in-shared-runtime/libnccl.so.2
-                  SOURCES shared_runtime.cc DEPS stand_in_objects)
-gate_test_library(stand_in_nccl_network AS stand-in-network/libnccl.so.2 SOURCES network_nccl.cc
-                  DEPS refused_calls stand_in_base Threads::Threads)
+gate_library(tuner_host SOURCES tuner_host.cc DEPS gate_core_profile)
+
+add_library(stand_in_objects OBJECT nccl/collectives.cc nccl/communicator.cc nccl/environment.cc
+                                    nccl/inits.cc nccl/network.cc nccl/static_runtime.cc)
+target_compile_options(stand_in_objects PRIVATE -O1)
+target_link_libraries(stand_in_objects PUBLIC tuner_host gate_cli_ranks)
+
+# stand_in_release(TARGET CODE TEXT): the release that a build of the stand-in NCCL says it is.
+function(stand_in_release name code text)
+  target_sources(${name} PRIVATE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/nccl/release.cc")
+  target_compile_definitions(${name} PRIVATE RELEASE_CODE=${code} RELEASE_TEXT="${text}")
+endfunction()
+
+foreach(build stand-in stand-in-lazy stand-in-shared-runtime stand-in-network)
+  gate_test_library(${build} AS ${build}/libnccl.so.2 DEPS stand_in_objects)
+  stand_in_release(${build} 22809 2.28.9)
+endforeach()
+gate_test_library(host_memory_nccl AS tuner/host-memory/libnccl.so.2 DEPS stand_in_objects)
+stand_in_release(host_memory_nccl 23007 2.30.7)
+# As released NCCL is linked.
+target_link_options(stand-in PRIVATE LINKER:-z,now,-z,relro)
+target_link_options(stand-in-lazy PRIVATE LINKER:-z,lazy)
+target_sources(stand-in-shared-runtime PRIVATE nccl/shared_runtime.cc)
+target_compile_definitions(stand-in-network PRIVATE CAN_ENCRYPT)
 
 gate_test_library(other_env_plugin AS other-env/libnccl-env.so SOURCES other_env_plugin.cc)
 gate_test_library(neighbour AS neighbour/libneighbour.so SOURCES neighbour.cc)
@@ -27,11 +36,7 @@ gate_test_library(failing_libc AS failing-libc/libfailing-libc.so SOURCES failin
 gate_test_library(firewall AS firewall/libfirewall.so SOURCES firewall.cc)
 gate_test_library(starving AS starving/libstarving.so SOURCES starving.cc DEPS Threads::Threads)
 
-gate_library(tuner_host SOURCES tuner_host.cc DEPS gate_core_profile)
 gate_test_library(host_memory_driver AS tuner/host-memory/libcuda.so.1
                   SOURCES host_memory_driver.cc host_memory_stream.cc cpu_kernels.cc)
 # The kernels' pragmas are for the GPU's compiler.
 target_compile_options(host_memory_driver PRIVATE -O1 -Wno-unknown-pragmas)
-gate_test_library(host_memory_nccl AS tuner/host-memory/libnccl.so.2 SOURCES host_memory_nccl.cc
-                  DEPS tuner_host refused_calls gate_cli_ranks
-                       -Wl,--push-state,--no-as-needed host_memory_driver -Wl,--pop-state)

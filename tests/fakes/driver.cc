@@ -137,7 +137,9 @@ FAKE(cuCtxSetCurrent, (CUcontext context),
      current_gpu = static_cast<int>(reinterpret_cast<intptr_t>(context)) - 1)
 FAKE(cuCtxGetCurrent, (CUcontext* context),
      *context = reinterpret_cast<CUcontext>(intptr_t{current_gpu} + 1))
-FAKE(cuCtxGetDevice, (CUdevice* gpu), *gpu = current_gpu)
+FAKE(cuCtxGetDevice, (CUdevice* gpu),
+     if (current_gpu < 0) return CUDA_ERROR_INVALID_CONTEXT;
+     *gpu = current_gpu)
 FAKE(cuCtxGetId, (CUcontext context, Flags* id), *id = reinterpret_cast<uintptr_t>(context))
 FAKE(cuCtxSynchronize, (), )
 FAKE(cuCtxEnablePeerAccess, (CUcontext, unsigned), )

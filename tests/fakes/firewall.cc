@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -22,11 +21,13 @@ NCCL_GATE_EXPORT int connect(int fd, const sockaddr* address, socklen_t size) {
   close(creat(Setting("TEST_MARKER").data(), 0600));
   const bool rejects = Setting("TEST_FIREWALL") == "reject";
   if (!rejects) {
-    // A full counter never turns writable.
-    const int stuck = eventfd(0, EFD_NONBLOCK);
-    eventfd_write(stuck, ~eventfd_t{1});
-    dup2(stuck, fd);
-    close(stuck);
+    // A socket whose buffer is full takes nothing and never turns writable, as one that connects.
+    int ends[2];
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends);
+    for (const char filler[4096] = {}; write(ends[0], filler, sizeof filler) > 0;) {
+    }
+    dup2(ends[0], fd);
+    close(ends[0]);
   }
   errno = rejects ? ECONNREFUSED : EINPROGRESS;
   return -1;

@@ -9,8 +9,6 @@
 struct CUstream_st;
 
 // Does the work, or adds it to the stream's capture.
-// Weak, so that programs which only make communicators can use another fake driver.
-NCCL_GATE_EXPORT __attribute__((weak)) void hostMemoryEnqueue(CUstream_st* stream,
-                                                              const std::function<void()>& work);
+NCCL_GATE_EXPORT void hostMemoryEnqueue(CUstream_st* stream, const std::function<void()>& work);
 
 void EnqueueKernel(CUstream_st* stream, const std::function<void()>& kernel);

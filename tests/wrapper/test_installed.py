@@ -10,7 +10,9 @@ from harness import BUILD, DEPS, GATE, PRELOAD, REAL_NCCL, SOURCE, FakeCase
 
 WRAPPED = {
     "ncclCommAbort",
+    "ncclCommDestroy",
     "ncclCommGetAsyncError",
+    "ncclCommGetUniqueId",
     "ncclCommGrow",
     "ncclCommInitAll",
     "ncclCommInitRank",
@@ -55,7 +57,7 @@ class Libraries(Unsanitized):
     def test_exports(self):
         self.assertEqual(exports(GATE), IN_EVERY_WRAPPER)
         self.assertEqual(exports(PRELOAD), IN_EVERY_WRAPPER)
-        own = {"ncclAllReduce", "ncclCommDestroy", "ncclCommRevoke"}
+        own = {"ncclAllReduce", "ncclCommRevoke"}
         self.assertEqual(exports(ALL_REDUCE), IN_EVERY_WRAPPER | own)
         self.assertEqual(exports(harness.ENV_PLUGIN), {"ncclEnvPlugin_v1", "ncclEnvPlugin_v2"})
         self.assertEqual(exports(BUILD / "lib/libnccl-net-gate.so"), {"ncclNetPlugin_v8"})

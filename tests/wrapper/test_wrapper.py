@@ -282,7 +282,7 @@ cuda.cuCtxSetCurrent(context)
 assert gate.ncclGetUniqueId(ctypes.byref(id)) == 0
 assert gate.ncclCommInitRankConfig(ctypes.byref(comm), 1, id, 0, ctypes.c_long({page})) == 0
 """
-        run = self.python(program, TEST_FAULTS="no-pools")
+        run = self.python(program, TEST_FAULTS="no-pools", TEST_ECHO=1)
         wanted = [" ".join(map(str, [name, *arguments])) for name, arguments in calls.items()]
         self.assertEqual(
             run.output.splitlines()[:6], [*wanted, f"ncclCommInitRankConfig 1 0 {page}"]

@@ -12,6 +12,7 @@
 #include "collectives/kernels/formats.h"
 #include "collectives/kernels/samples.h"
 #include "tests/fakes/cpu_warp.h"
+#include "tests/support/local_channel.h"
 #include "tests/support/sandbox.h"
 #include "tests/support/scoped_variable.h"
 
@@ -40,7 +41,8 @@ std::vector<std::string> OnRanks(int ranks, auto body) {
   for (int rank = 0; rank < ranks; ++rank) {
     threads.push_back(std::async(std::launch::async, [&, rank] {
       const EngineOptions options = {rank, ranks, kCapacity};
-      return body(Meet(key, options, 20s).value(), options);
+      const auto channel = test::JoinOnHost(key, rank, ranks);
+      return body(*channel, ShareExchange(*channel, options).value(), options);
     }));
   }
   std::vector<std::string> results;
@@ -50,7 +52,8 @@ std::vector<std::string> OnRanks(int ranks, auto body) {
 }
 
 // Calls of every size, type, alignment and geometry, one after another.
-absl::Status SumAtRandom(const std::shared_ptr<Exchange>& exchange, const EngineOptions& options) {
+absl::Status SumAtRandom(bootstrap::Channel&, const std::shared_ptr<Exchange>& exchange,
+                         const EngineOptions& options) {
   constexpr size_t kCalls = 150;
   const auto engine = Engine::Open(FakeDriver(), exchange, options).value();
   std::mt19937 shared(1);
@@ -81,8 +84,9 @@ absl::Status SumAtRandom(const std::shared_ptr<Exchange>& exchange, const Engine
   return status.ok() ? check.Verify() : status;
 }
 
-absl::Status Start(const std::shared_ptr<Exchange>& exchange, const EngineOptions& options) {
-  return OpenAndCheck(FakeDriver(), exchange, options).status();
+absl::Status Start(bootstrap::Channel& channel, const std::shared_ptr<Exchange>& exchange,
+                   const EngineOptions& options) {
+  return OpenAndCheck(FakeDriver(), channel, exchange, options).status();
 }
 
 class EveryRankCount : public testing::TestWithParam<int> {};
@@ -112,17 +116,17 @@ TEST(HostAllReduce, AKernelThatNeverHearsFromItsPeerEndsTheStart) {
 }
 
 TEST(HostAllReduce, ABuildWithoutKernelsSaysSo) {
-  const auto start = [](const std::shared_ptr<Exchange>& exchange, EngineOptions options) {
+  const auto start = [](bootstrap::Channel& channel, const std::shared_ptr<Exchange>& exchange,
+                        EngineOptions options) {
     options.ptx = "";
-    return Start(exchange, options);
+    return Start(channel, exchange, options);
   };
   EXPECT_THAT(OnRanks(2, start), Each(HasSubstr("built without NVRTC")));
 }
 
 TEST(HostAllReduce, AfterAnAbortARankSendsNothingMore) {
   const size_t size = Exchange::SizeFor(2, kCapacity);
-  const std::shared_ptr<Exchange> exchange =
-      *Exchange::Map(Exchange::NewFile(size).get(), size, 0, 2);
+  const std::shared_ptr<Exchange> exchange = *Exchange::Map(Exchange::NewFile(size).get(), size, 0);
   const auto engine = Engine::Open(FakeDriver(), exchange, {0, 2, kCapacity}).value();
   CheckedSums check(FakeDriver(), 0, 2);
   ASSERT_TRUE(check.Allocate(2 * kCapacity, 2).ok());
@@ -139,26 +143,6 @@ TEST(HostAllReduce, AfterAnAbortARankSendsNothingMore) {
   const std::string_view slots(static_cast<char*>(exchange->memory()) + Exchange::kSlotsOffset,
                                size - Exchange::kSlotsOffset);
   EXPECT_LT(slots.find_last_not_of('\0'), kSlotBytes);
-}
-
-TEST(Vote, ARankThatComesLateGetsTheAnswerThatTheOthersGot) {
-  const size_t size = Exchange::SizeFor(2, 1);
-  const UniqueFd file = Exchange::NewFile(size);
-  EXPECT_FALSE((*Exchange::Map(file.get(), size, 0, 2))->AllSay(Exchange::kIsReady, true, 1ms));
-  EXPECT_FALSE((*Exchange::Map(file.get(), size, 1, 2))->AllSay(Exchange::kIsReady, true, 60s));
-}
-
-TEST(Vote, TwoProcessesThatClaimOneRankFail) {
-  const auto vote = [](const std::shared_ptr<Exchange>& exchange, const EngineOptions& options) {
-    const bool all = exchange->AllSay(Exchange::kIsReady, true, 60s);
-    return all ? absl::OkStatus() : absl::AbortedError(absl::StrCat("no from ", options.rank));
-  };
-  const size_t size = Exchange::SizeFor(2, 1);
-  const UniqueFd file = Exchange::NewFile(size);
-  const auto as_rank_zero = [&] { return vote(*Exchange::Map(file.get(), size, 0, 2), {}); };
-  std::future<absl::Status> twin = std::async(std::launch::async, as_rank_zero);
-  EXPECT_FALSE(as_rank_zero().ok());
-  EXPECT_FALSE(twin.get().ok());
 }
 
 TEST(Bfloat16, RoundsTiesToEvenAndKeepsWhatIsNotFinite) {

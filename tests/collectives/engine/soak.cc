@@ -13,6 +13,7 @@
 #include "cli/ranks/rank_processes.h"
 #include "collectives/engine/join.h"
 #include "tests/collectives/engine/soak_step.h"
+#include "tests/support/local_channel.h"
 
 namespace nccl_gate::allreduce {
 namespace {
@@ -48,8 +49,9 @@ class Soaker {
     const EngineOptions options = {
         .rank = seat.rank, .ranks = seat.ranks, .capacity = kCapacity, .ptx = ptx};
     const std::string key = absl::StrCat(getpid(), " ", seat.communicator);
+    const auto channel = test::JoinOnHost(key, seat.rank, seat.ranks);
     engine_ = ValueOrThrow(
-        Engine::Open(driver_, ValueOrThrow(Meet(key, options, std::chrono::seconds(60))), options));
+        Engine::Open(driver_, ValueOrThrow(ShareExchange(*channel, options)), options));
     for (unsigned i = 0; i < kGraphs; ++i)
       graphs_.emplace_back(driver_, stream_, [&] { EnqueueSeries(); });
   }

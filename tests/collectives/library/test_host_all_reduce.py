@@ -7,6 +7,7 @@ import subprocess
 import harness
 import host_cases
 from host_cases import LEFT, LIBRARY, PRELOAD
+from jobs import free_port
 
 FAKES = harness.BUILD / "tests/tuner/host-memory"
 
@@ -68,15 +69,15 @@ class Library(host_cases.HostCases, OnTheFakes):
             self.assert_summed_by("nccl", run)
             self.assertNotIn("host all-reduce", run.errors)
 
-    def test_where_it_is_not_safe_nccl_sums_and_a_line_says_why(self):
+    def test_where_the_profile_does_not_fit_nccl_sums_and_a_line_says_why(self):
         self.install()
-        for variables, reason in (
-            ({"NCCL_COMM_ID": "127.0.0.1:1"}, "communicators cannot be told apart"),
-            ({"NCCL_P2P_DISABLE": 1}, "ignoring the tuning profile"),
-        ):
-            run = self.job("sum", **variables)
-            self.assert_summed_by("nccl", run)
-            self.assert_one_line(run, reason)
+        run = self.job("sum", NCCL_P2P_DISABLE=1)
+        self.assert_summed_by("nccl", run)
+        self.assert_one_line(run, "ignoring the tuning profile")
+
+    def test_ranks_find_each_other_although_their_id_comes_from_the_environment(self):
+        self.install()
+        self.assert_summed_by("host", self.job("sum", NCCL_COMM_ID=f"127.0.0.1:{free_port()}"))
 
     def test_a_non_blocking_communicator_stays_with_nccl(self):
         self.install()

@@ -1,116 +1,79 @@
-#include "core/job/roll.h"
+#include "core/bootstrap/roll.h"
 
 #include <gmock/gmock.h>
 
-#include "absl/strings/str_cat.h"
+#include "core/bootstrap/messages.h"
+#include "tests/support/peers.h"
 
-namespace nccl_gate::job {
+namespace nccl_gate::bootstrap {
 namespace {
 
+using test::PeersOfJob;
 using ::testing::ElementsAre;
-using ::testing::FieldsAre;
-using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-constexpr const char* kCuMem = "NCCL_CUMEM_ENABLE";
-
-Cards Job(int ranks, int ranks_of_a_host) {
-  Cards cards;
-  for (int rank = 0; rank < ranks; ++rank) {
-    const std::string host = absl::StrCat("h", rank / ranks_of_a_host);
-    cards[rank] = {.rank = rank,
-                   .ranks = ranks,
-                   .process = 100 + rank,
-                   .host = host,
-                   .host_id = host,
-                   .values = {{kRelease, "2.28.9"}, {kCuMem, "1"}}};
-  }
-  return cards;
+TEST(PeerInfo, SurvivesItsFields) {
+  PeerInfo info = PeersOfJob(4, 2).at(3);
+  info.waits = info.lacks_imex = true;
+  info.socket_scope = "0 1";
+  info.values_without_cumem["NCCL_P2P_DISABLE"] = "1";
+  EXPECT_EQ(PeerInfoIn(ToFields(info)), info);
 }
 
-TEST(Card, SurvivesItsFieldsAndIgnoresNewOnes) {
-  Card card = Job(4, 2).at(3);
-  card.waits = card.lacks_imex = true;
-  card.values_without_cumem["NCCL_P2P_DISABLE"] = "1";
-  Message fields = CardToFields(card);
-  fields.emplace_back("of_a_later_release=1");
-  EXPECT_EQ(CardFromFields(fields), card);
-}
-
-TEST(Card, IsRefusedPastItsLimits) {
+TEST(PeerInfo, IsRefusedPastItsLimits) {
   for (const Message& fields :
        {Message{"rank=2", "ranks=2"}, Message{"ranks=2"}, Message{"rank=0", "ranks=999999"},
         Message{"rank=0", "ranks=2", "+X=" + std::string(101, 'x')}, Message(97, "ranks=1"),
         Message{"rank=0", "ranks=two"}})
-    EXPECT_EQ(CardFromFields(fields), std::nullopt) << fields.back();
+    EXPECT_EQ(PeerInfoIn(fields), std::nullopt) << fields.back();
 }
 
-TEST(Compare, NamesBothValuesWithTheMinorityFirst) {
-  Cards cards = Job(8, 2);
-  cards[4].values[kRelease] = cards[5].values[kRelease] = "2.30.7";
-  EXPECT_THAT(Compare(cards),
-              ElementsAre(FieldsAre("the NCCL release is 2.30.7 on ranks 4-5 (h2), but 2.28.9 on "
-                                    "ranks 0-3, 6-7 (h0, h1, h3)",
-                                    true, ElementsAre(4, 5))));
+class RollCall : public testing::Test {
+ protected:
+  void Admit(const Peers& peers) {
+    for (const auto& [rank, info] : peers) ASSERT_TRUE(roll.Admit(info, rank == 0, {}));
+    roll.Review();
+  }
+
+  std::map<std::string, std::vector<int>> hearers;
+  Roll roll{[this](int rank, const Message& message) { hearers[message[0]].push_back(rank); },
+            Roll::Scope::kJob};
+};
+
+TEST_F(RollCall, ALargeJobPrintsAFewLines) {
+  Peers peers = PeersOfJob(512, 8);
+  peers[300].values["NCCL_PROTO"] = "LL";
+  Admit(peers);
+  EXPECT_THAT(hearers[word::kSay], ElementsAre(0, 1, 2, 300));
 }
 
-TEST(Compare, HostsMayDifferInCuMemUnlessNvlinkJoinsThem) {
-  Cards cards = Job(4, 2);
-  cards[2].values[kCuMem] = cards[3].values[kCuMem] = "0";
-  EXPECT_THAT(Compare(cards), IsEmpty());
-  EXPECT_THAT(Reconcile(cards), IsEmpty());
-  for (auto& [rank, card] : cards) card.in_clique = true;
-  EXPECT_EQ(Compare(cards).size(), 1);
+TEST_F(RollCall, NoOtherProcessTakesARanksPlace) {
+  PeerInfo info = PeersOfJob(2, 2).at(1);
+  EXPECT_TRUE(roll.Admit(info, false, {}));
+  EXPECT_FALSE(roll.Admit(info, false, {}));
+  roll.Lose(1, Roll::Parting::kSentAway);
+  ++info.process;
+  EXPECT_FALSE(roll.Admit(info, false, {}));
 }
 
-TEST(Reconcile, OneHostWithNoImexTurnsMultiNodeNvlinkOffEverywhere) {
-  Cards cards = Job(4, 2);
-  for (auto& [rank, card] : cards) card.in_clique = true;
-  EXPECT_THAT(Reconcile(cards), IsEmpty());
-  cards[3].lacks_imex = true;
-  const auto concessions = Reconcile(cards);
-  ASSERT_EQ(concessions.size(), 4);
-  EXPECT_THAT(concessions.at(0),
-              ElementsAre(FieldsAre("NCCL_MNNVL_ENABLE", "0", "rank 3 (h1) has no IMEX channel")));
+TEST_F(RollCall, ARankThatEndsAfterTheInitIsNoLoss) {
+  Admit(PeersOfJob(3, 3));
+  roll.Hear(0, {word::kSucceeded}, {});
+  roll.Lose(1, Roll::Parting::kDied);
+  EXPECT_THAT(hearers[word::kSay], IsEmpty());
 }
 
-TEST(Reconcile, ChangesNoneIfOneCannotFollow) {
-  Cards cards = Job(3, 3);
-  cards[0].values[kCuMem] = "0";
-  cards[2].is_frozen = true;
-  EXPECT_THAT(Reconcile(cards), IsEmpty());
-}
-
-TEST(Reconcile, ACardCanOnlyTurnFeaturesOff) {
-  Cards cards = Job(2, 2);
-  cards[0].values = {{kCuMem, "0"}, {"NCCL_P2P_LEVEL", "SYS"}, {"NCCL_NET_PLUGIN", "other"}};
-  cards[1].values_without_cumem = {{"LD_PRELOAD", "other"}, {"NCCL_P2P_DISABLE", "0"}};
-  EXPECT_THAT(Reconcile(cards).at(1), ElementsAre(FieldsAre(kCuMem, "0", HasSubstr("rank 0"))));
-}
-
-TEST(Roll, ALargeJobPrintsAFewLines) {
-  std::vector<int> speakers;
-  Roll roll(
-      [&](int rank, const Message& message) {
-        if (message[0] == "say") speakers.push_back(rank);
-      },
-      "h0", 100);
-  Cards cards = Job(512, 8);
-  cards[300].values["NCCL_PROTO"] = "LL";
-  for (const auto& [rank, card] : cards) ASSERT_TRUE(roll.Admit(card, {}));
-  roll.Review({});
-  EXPECT_THAT(speakers, ElementsAre(0, 1, 2, 300));
-}
-
-TEST(Roll, NoOtherProcessTakesARanksPlace) {
-  Roll roll([](int, const Message&) {}, "h0", 100);
-  Card card = Job(2, 2).at(1);
-  EXPECT_TRUE(roll.Admit(card, {}));
-  EXPECT_FALSE(roll.Admit(card, {}));
-  roll.Lose(1, /*on_purpose=*/true);
-  ++card.process;
-  EXPECT_FALSE(roll.Admit(card, {}));
+TEST_F(RollCall, ItListensUntilARankThatWaitsHasItsAnswer) {
+  Peers peers = PeersOfJob(2, 2);
+  peers[0].waits = peers[1].waits = true;
+  roll.Admit(peers[1], false, {});
+  roll.Lose(1, Roll::Parting::kSentAway);
+  Admit({{0, peers[0]}});
+  EXPECT_TRUE(roll.expects_callers());
+  Admit({{1, peers[1]}});
+  EXPECT_THAT(hearers[word::kAgreed], ElementsAre(0, 1));
+  EXPECT_FALSE(roll.expects_callers());
 }
 
 }  // namespace
-}  // namespace nccl_gate::job
+}  // namespace nccl_gate::bootstrap

@@ -96,7 +96,7 @@ TEST_F(ServerPlan, QueuesThatMayNotFitAreNamedWithTheSizeToGive) {
   server.framework = Framework::kSglang;
   EXPECT_EQ(Lines(), "");
   server.spans_hosts = true;
-  EXPECT_THAT(Lines(), testing::HasSubstr("the gate sets NCCL_GATE_SPILL_ALL=1"));
+  EXPECT_EQ(Lines(), "") << "the gate makes no promise about a server's peers";
 }
 
 TEST_F(ServerPlan, SpillingIsArmedForEagerCommunicatorsAndTheServersOwnRoom) {

@@ -1,75 +1,88 @@
 """Segments stay out of a small /dev/shm where all peers can fetch them, and only there."""
 
-import sys
+import contextlib
+import subprocess
 
 import harness
-from harness import GATE, STAND_IN, FakeCase
+from harness import GATE
+from jobs import read_until
+from scripts import UNGATED, Scripted, barrier, in_turn, printed, together
 
-# Each argument is a rank: LIBRARY[,apart], where `apart` is in a network namespace of its own.
-# Once the ranks are connected, the program asks for most of /dev/shm, as a server under load does.
-JOB = """
-import ctypes, multiprocessing, os, sys
-
-class Id(ctypes.Structure):
-    _fields_ = [("bytes", ctypes.c_ubyte * 128)]
-
-def rank(index, library, apart=None):
-    if apart and ctypes.CDLL(None).unshare(0x40000000) != 0:
-        os._exit(77)
-    nccl, comm = ctypes.CDLL(library), ctypes.c_void_p()
-    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-    assert driver.cuInit(0) == 0 == driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    assert driver.cuCtxSetCurrent(context) == 0
-    if nccl.ncclCommInitRank(ctypes.byref(comm), len(ranks), unique_id, index) != 0:
-        os._exit(1)
-    connected.wait()
-    done.wait()
-
-ranks = [word.split(",") for word in sys.argv[2:]]
-unique_id = Id()
-assert ctypes.CDLL(sys.argv[1]).ncclGetUniqueId(ctypes.byref(unique_id)) == 0
-forks = multiprocessing.get_context("fork")
-connected, done = forks.Barrier(len(ranks) + 1), forks.Event()
-processes = [forks.Process(target=rank, args=(i, *r), daemon=True) for i, r in enumerate(ranks)]
-for process in processes:
-    process.start()
-while connected.n_waiting < len(ranks):
-    for process in processes:
-        process.join(0.01)
-        if process.exitcode is not None:
-            sys.exit(process.exitcode)
-try:
-    os.posix_fallocate(os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR), 0, 50 << 20)
-    print("the server has room")
-except OSError:
-    print("the server is crowded out")
-"""
+SEGMENT = 5 << 20
 
 
-class Peers(FakeCase):
-    def job(self, *ranks, **changes):
-        if harness.SANITIZED:
-            self.skipTest("Python is not built with the sanitizer")
-        command = [sys.executable, "-c", JOB, STAND_IN, *ranks]
-        return self.execute(harness.with_shm("size=64m", command), TEST_SEGMENT_MIB=33, **changes)
+class Peers(Scripted):
+    def setUp(self):
+        super().setUp()
+        self.env.update(NCCL_GATE_SKIP=None, TEST_SEGMENT_MIB=SEGMENT >> 20)
+        self.inside = self.namespace("-rm", "mount -t tmpfs -o size=64m tmpfs /dev/shm")
 
-    def assert_job_says(self, words, *ranks, **changes):
-        self.assertIn(words, self.assert_passes(self.job(*ranks, **changes)).output)
+    def namespace(self, flags, setup, inside=()):
+        """The words that run a command in namespaces which last as long as the test."""
+        script = f"{setup} || exit {harness.SKIPPED}; echo ready >&2; exec cat"
+        self.holder = self.start([*inside, "unshare", flags, "sh", "-c", script])
+        with contextlib.suppress(subprocess.TimeoutExpired, AssertionError):
+            read_until(self.holder, "ready")
+        if self.holder.poll() is not None:
+            self.skipTest("this user cannot make the namespace")
+        kinds = ["-U", "-m", *(["-n"] if "n" in flags else [])]
+        return ["nsenter", "--preserve-credentials", "-t", self.holder.pid, *kinds]
+
+    def files(self, scripts, *own, **common):
+        """The number of segments in /dev/shm at each step `count`, as the first process sees it."""
+        size = len(scripts)
+        for number in range(scripts[0].count("count")):
+            steps = in_turn(
+                barrier(f"made{number}", size), "segments", barrier(f"seen{number}", size)
+            )
+            scripts = [script.replace("count", step, 1) for script, step in zip(scripts, steps)]
+        runs = self.job(scripts, *own, **{"under": self.inside} | common)
+        return [int(used) // SEGMENT for (used,) in printed(runs[0], "segments")]
+
+    def files_of_one(self, size, *own, **common):
+        return self.files(in_turn(together("a", size), "count"), *own, **common)[0]
 
     def test_gated_ranks_leave_dev_shm_to_the_server(self):
-        self.assert_job_says("crowded out", STAND_IN, STAND_IN)
-        self.assert_job_says("has room", GATE, GATE, GATE)
+        self.assertEqual(self.files_of_one(2, **UNGATED), 1)
+        self.assertEqual(self.files_of_one(3), 0)
+
+    def test_so_do_those_of_a_job_on_several_hosts(self):
+        hosts = [{"NCCL_HOSTID": name} for name in "aabb"]
+        self.assertEqual(self.files_of_one(4, *hosts, **UNGATED), 2)
+        self.assertEqual(self.files_of_one(4, *hosts), 0)
+
+    def test_so_does_every_other_kind_of_communicator(self):
+        scripts = in_turn(
+            together("a", 2, "non-blocking"),
+            "poll a; split b a 0; poll a; all c 2",
+            ["growth-id d a; grow d a 3; poll d", "grow d a 3; poll d"],
+        )
+        self.assertEqual(self.files(in_turn([*scripts, "join d 3 2"], "count")), [0])
 
     def test_a_peer_without_the_gate_gets_a_file(self):
-        self.assert_job_says("crowded out", GATE, GATE, STAND_IN)
+        self.assertEqual(self.files_of_one(3, {}, {}, UNGATED), 1)
+        self.assertEqual(self.files_of_one(2, {}, {"NCCL_GATE_SKIP": "shm-too-small"}), 1)
 
-    def test_so_does_a_peer_in_another_network_namespace(self):
-        self.assert_job_says("crowded out", GATE, f"{GATE},apart")
+    def test_it_is_decided_for_each_communicator(self):
+        first, second = together("b", 2)
+        scripts = in_turn(together("a", 2), [first, "", second], "count")
+        scripts = in_turn(scripts, together("c", 2), ["split d a 0"] * 2, "count")
+        self.assertEqual(self.files(scripts, {}, {}, UNGATED), [1, 1])
+
+    def test_a_peer_in_another_network_namespace_gets_a_file(self):
+        near = self.namespace("-n", "ip link set lo up", self.inside)
+        link = f"ip link add v1 type veth peer name v0 netns {self.holder.pid}"
+        address = "ip address add 10.9.0.{0}/24 dev v{0} && ip link set v{0} up".format
+        far = self.namespace("-n", f"ip link set lo up && {link} && {address(1)}", near)
+        self.assert_passes(self.execute([*near, "sh", "-c", address(0).replace(".0/", ".2/")]))
+        self.env["NCCL_SOCKET_IFNAME"] = "v"
+        self.assertEqual(self.files_of_one(2, under=near), 0)
+        self.assertEqual(self.files_of_one(2, {}, {"under": far}, under=near), 1)
 
     def test_the_user_can_vouch_for_peers_that_cannot_be_looked_for(self):
-        plugin = {"NCCL_ENV_PLUGIN": harness.ENV_PLUGIN}
-        self.assert_job_says("crowded out", STAND_IN, STAND_IN, **plugin)
-        self.assert_job_says("has room", STAND_IN, STAND_IN, NCCL_GATE_SPILL_ALL=1, **plugin)
+        plugin = {"NCCL_ENV_PLUGIN": harness.ENV_PLUGIN} | UNGATED
+        self.assertEqual(self.files_of_one(2, **plugin), 1)
+        self.assertEqual(self.files_of_one(2, NCCL_GATE_SPILL_ALL=1, **plugin), 0)
 
     def test_a_limit_on_the_size_of_files_is_an_error_and_no_signal(self):
         # The fake driver keeps its memory in files too.

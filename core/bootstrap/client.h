@@ -1,0 +1,72 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "core/bootstrap/channel.h"
+#include "core/bootstrap/handle.h"
+#include "core/bootstrap/messages.h"
+
+namespace nccl_gate::bootstrap {
+
+// One rank's end of its communicator's channel. Without a root, every answer is "no". Thread-safe.
+class Client final : public Channel {
+ public:
+  Client() = default;
+  Client(Client&&) = delete;
+  ~Client() { Leave(); }
+
+  // Neither waits for the root. `is_private`: all ranks are in this process.
+  void Join(const Handle& handle, const PeerInfo& own, bool is_private = false);
+  void Leave();
+
+  std::optional<std::vector<std::string>> AllGather(const std::string& topic,
+                                                    const std::string& key,
+                                                    const std::string& value,
+                                                    Clock::duration patience) override;
+  void Abstain(const std::string& topic) override;
+  UniqueFd ShareDescriptor(const std::string& topic, int file, Clock::duration patience) override;
+
+  struct Roster {
+    bool all_came = false;
+    bool can_spill = false;  // Every rank on this host can fetch a segment that has no file.
+  };
+  // Asks the root, unless the answer cannot change any more. Once NCCL's bootstrap has heard from
+  // all ranks, one that has not come has no gate.
+  Roster AwaitRoster(Clock::duration patience);
+  Roster roster() const;
+  // Where the ranks of a child of this communicator find the same root.
+  std::string root() const;
+  bool has_waited_in_vain() const;
+
+ private:
+  friend class InitWatch;
+  struct Uplink;
+
+  // These need the loop's lock.
+  void Connect();
+  bool is_listed() const;
+  void Send(Message message);
+  void Take(const Message& message);
+  void Sync(std::unique_lock<std::mutex>& lock, Clock::duration patience);
+  static std::shared_ptr<Uplink> UplinkTo(const Handle& handle);
+
+  std::condition_variable changed_;
+  std::function<void(const Message&)> observer_;
+  Handle handle_;
+  PeerInfo own_;
+  std::shared_ptr<Uplink> uplink_;
+  Roster roster_;
+  std::map<std::string, std::vector<std::string>> answers_;
+  int syncs_ = 0;
+  bool is_connected_ = false;
+  bool is_welcome_ = false;
+  bool is_over_ = false;
+  bool is_roster_final_ = false;
+  bool has_waited_in_vain_ = false;
+  bool has_left_ = false;
+};
+
+}  // namespace nccl_gate::bootstrap

@@ -1,0 +1,49 @@
+// What the core needs of a library that runs some collectives itself. The two have separate C++
+// runtimes, so no exception may pass between them.
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "core/bootstrap/channel.h"
+#include "core/nccl/abi.h"
+#include "core/profile/host_range.h"
+
+namespace nccl_gate {
+
+// One rank's state, which its Communicator holds.
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+  // Ends the kernels that wait for a peer.
+  virtual void Abort() = 0;
+  // No kernel or graph needs it any more.
+  virtual bool IsIdle() const = 0;
+};
+
+class CollectivesLibrary {
+ public:
+  struct Options {
+    int rank;
+    int ranks;
+    CUdevice device;
+    CUcontext context;                         // Null: the device's primary one.
+    std::span<const tuner::HostRange> ranges;  // They live as long as the process.
+    bool graphs_mix;                           // As NCCL_GRAPH_MIXING_SUPPORT says.
+  };
+
+  // All ranks call it, and it succeeds for all or for none.
+  virtual absl::StatusOr<std::shared_ptr<Collectives>> Start(const Options& options,
+                                                             bootstrap::Channel& channel) = 0;
+  // Launches what this thread has put off until its group's end. `will_run` is false for a group
+  // that is only simulated.
+  virtual ncclResult_t EndGroup(bool will_run) = 0;
+
+ protected:
+  ~CollectivesLibrary() = default;
+};
+
+}  // namespace nccl_gate

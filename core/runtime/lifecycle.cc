@@ -1,0 +1,290 @@
+#include "core/runtime/lifecycle.h"
+
+#include <algorithm>
+#include <future>
+
+#include "core/base/thread.h"
+#include "core/comm/group.h"
+#include "core/comm/nccl_threads.h"
+#include "core/comm/registry.h"
+#include "core/repair/settings.h"
+#include "core/runtime/gate.h"
+#include "core/runtime/host_collectives.h"
+#include "core/runtime/roll_call.h"
+#include "core/runtime/tuning.h"
+
+namespace nccl_gate {
+namespace {
+
+using bootstrap::InitOutcome;
+
+// What a probe of a healthy GPU takes. NCCL reads NCCL_CUMEM_HOST_ENABLE in the call itself, so
+// that one comes too late for a non-blocking init that has had to go ahead.
+constexpr std::chrono::milliseconds kLongestPause(500);
+
+// While it is zero, a poll costs nanoseconds.
+std::atomic<int> awaited_polls;
+
+void AwaitPoll(Communicator& record, bool awaits) {
+  if (record.awaits_poll.exchange(awaits) != awaits) awaited_polls += awaits ? 1 : -1;
+}
+
+// NCCL, and libraries between it and the gate, make one kind of call through another.
+bool IsInsideAnInit() { return !CommunicatorsOfThisThread().empty(); }
+
+Ranks RanksOf(const Communicators& records) {
+  const bool is_all = records[0]->kind == InitCall::kAllDevices;
+  Ranks ranks = {records[0]->size, is_all, is_all ? ~uint64_t{0} : 0};
+  for (const auto& record : records) {
+    if (record->device >= 0 && record->device < 64)
+      ranks.unused_gpus &= ~(uint64_t{1} << record->device);
+  }
+  return ranks;
+}
+
+// Probes and repairs, if that has not happened yet.
+void Prepare(const Communicators& records) {
+  const ncclResult_t refusal =
+      EnterGate(records[0]->nccl_address, WayIn::kNcclCall, RanksOf(records));
+  for (const auto& record : records) record->refusal = refusal;
+}
+
+ncclResult_t RefusalOf(const Communicators& records) {
+  for (const auto& record : records) {
+    if (record->refusal != ncclSuccess) return record->refusal;
+  }
+  return ncclSuccess;
+}
+
+// All that ranks settle before NCCL reads its settings. Each joins before any waits, since they may
+// be ranks of one communicator.
+void Meet(const Communicators& records) {
+  for (const auto& record : records) BeginRollCall(record);
+  for (const auto& record : records) AwaitAgreement(*record);
+  if (RefusalOf(records) != ncclSuccess) return;
+  AgreeOnProfiles(records);
+  for (const auto& record : records)
+    WithSession(record->nccl_address, [](Session& session) { session.NoteCached(Cached::kAll); });
+}
+
+// Never waits, although another thread may be probing.
+bool IsPrepared(const void* nccl_address) {
+  const std::unique_lock lock(TheGate().mutex, std::try_to_lock);
+  return lock && FindSession(nccl_address) != nullptr;
+}
+
+// If that is not done soon, NCCL's init thread is made to wait for it in the caller's place.
+void MeetWithoutBlocking(const std::shared_ptr<Communicator>& record, const Module& nccl) {
+  std::promise<void> promise;
+  const std::future<void> done = promise.get_future();
+  record->is_deferred = true;
+  // The mode `report` has nothing to hold NCCL for.
+  record->is_held = CurrentMode() != Mode::kReport;
+  absl::Cleanup release = [&] { record->is_held = false; };
+  StartQuietThread([record, promise = std::move(promise)]() mutable {
+    AtBoundary([&] {
+      Prepare({record});
+      Meet({record});
+    });
+    record->is_held = false;
+    promise.set_value();
+  }).detach();
+  std::move(release).Cancel();
+  if (done.wait_for(kLongestPause) == std::future_status::ready || !record->is_held) return;
+  if (!ServeSettings(nccl, {}).ok() || !FollowThreadsOf(nccl).ok()) done.wait();
+}
+
+void BeginInits(const Communicators& records) {
+  const std::shared_ptr<Communicator>& first = records[0];
+  first->waits = first->kind == InitCall::kFromId && first->size > 1 &&
+                 CurrentMode() != Mode::kReport && InitTimeout().count() != 0;
+  for (const auto& record : records) record->is_grouped = OpenGroup() != nullptr;
+  const std::optional<Module> nccl =
+      first->outlives_call ? Module::Containing(first->nccl_address) : std::nullopt;
+  // The end of NCCL's thread is the only sign of the init's end that needs no poll.
+  if (nccl) FollowThreadsOf(*nccl).IgnoreError();
+  if (nccl && first->kind == InitCall::kFromId &&
+      (first->waits || !IsPrepared(first->nccl_address)))
+    return MeetWithoutBlocking(first, *nccl);
+  Prepare(records);
+  // NCCL starts a group's inits at its end, and the group may hold more ranks.
+  if (!first->is_grouped || first->refusal != ncclSuccess) Meet(records);
+}
+
+void Forget(Communicator& record) {
+  registry::Remove(record);
+  record.channel.Leave();
+  AwaitPoll(record, false);
+}
+
+// With `starts_inits`, NCCL's work on them begins in this call.
+ncclResult_t CallNccl(const Communicators& records, bool starts_inits, NcclCall call) {
+  std::optional<WorkScope> scope;
+  AtBoundary([&] {
+    scope.emplace(records, [=] {
+      for (const auto& record : records) {
+        if (!starts_inits || !record->outlives_call) continue;
+        record->watch.NoteNcclHasFinished();
+        if (record->awaits_poll && !registry::Bind(*record)) Forget(*record);
+      }
+    });
+  });
+  const ncclResult_t result = call();
+  const bool goes_on = result == ncclSuccess || result == ncclInProgress;
+  for (const auto& record : records) {
+    // A non-blocking split, shrink or grow returns success before it has any.
+    const bool is_pending =
+        result == ncclInProgress || (record->outlives_call && record->is_child());
+    if (goes_on && starts_inits && is_pending) AwaitPoll(*record, true);
+    if (goes_on) AtBoundary([&] { registry::Bind(*record, /*may_come_later=*/true); });
+  }
+  return result;
+}
+
+void EndInit(Communicator& record, InitOutcome outcome) {
+  if (record.init_has_ended.exchange(true)) return;
+  EndRollCall(record, outcome);
+  if (outcome != InitOutcome::kSucceeded) record.channel.Leave();
+}
+
+// Ends those inits that are over when NCCL's call returns.
+void EndInits(const Communicators& records, ncclResult_t result) {
+  Communicators made;
+  for (const auto& record : records) {
+    if (record->awaits_poll || record->init_has_ended) continue;
+    const bool has_succeeded = result == ncclSuccess || result == ncclInProgress;
+    EndInit(*record, has_succeeded ? InitOutcome::kSucceeded : InitOutcome::kFailed);
+    // A split gives a rank without a colour no communicator.
+    if (has_succeeded && registry::Bind(*record)) {
+      made.push_back(record);
+    } else {
+      Forget(*record);
+    }
+  }
+  for (const auto& record : made) JoinAfterwards(*record, record->handle);
+  StartHostCollectives(made);
+}
+
+// NCCL has no call that drops a group's inits, but it does so once a call in the group has failed.
+void SpoilGroup(const void* nccl_address) {
+  const std::optional<Module> nccl = Module::Containing(nccl_address);
+  const auto init = reinterpret_cast<decltype(&ncclCommInitRankConfig)>(
+      nccl ? nccl->Export("ncclCommInitRankConfig") : nullptr);
+  ncclComm_t none = nullptr;
+  if (init != nullptr) init(&none, 1, {}, -1, nullptr);
+}
+
+ncclResult_t EndGroupOfInits(const Communicators& records, NcclCall end) {
+  Communicators unmet;
+  AtBoundary([&] {
+    std::ranges::copy_if(records, std::back_inserter(unmet),
+                         [](auto& r) { return !r->is_deferred; });
+    Meet(unmet);
+  });
+  const ncclResult_t refusal = RefusalOf(unmet);
+  const ncclResult_t result = CallNccl(records, /*starts_inits=*/true, [&] {
+    if (refusal == ncclSuccess) return end();
+    AtBoundary([&] { SpoilGroup(records[0]->nccl_address); });
+    end();
+    return refusal;
+  });
+  AtBoundary([&] { EndInits(records, result); });
+  return result;
+}
+
+}  // namespace
+
+ncclResult_t CreateCommunicator(const void* nccl_address, const InitCall& call, CreateCall create) {
+  if (IsInsideAnInit()) {
+    // The library may lie behind a wrapper that is preloaded.
+    for (const auto& record : CommunicatorsOfThisThread()) {
+      if (record->library == nullptr && !IsNcclsThread()) record->library = call.library;
+    }
+    return create(nullptr);
+  }
+  Communicators records;
+  AtBoundary([&] {
+    if (CurrentMode() == Mode::kOff) return;
+    records = RecordsFor(nccl_address, call);
+    BeginInits(records);
+  });
+  if (records.empty()) return create(nullptr);
+
+  Communicator& first = *records[0];
+  ncclResult_t result = RefusalOf(records);
+  if (result == ncclSuccess) {
+    ncclConfig_t* config = first.tuned_config ? first.tuned_config->get() : nullptr;
+    result = CallNccl(records, !first.is_grouped, [&] { return create(config); });
+  }
+  AtBoundary([&] {
+    if (!first.is_grouped || (result != ncclSuccess && result != ncclInProgress))
+      return EndInits(records, result);
+    std::ranges::copy(records, std::back_inserter(OpenGroup()->inits));
+  });
+  return result;
+}
+
+void StartGroup() {
+  if (!IsInsideAnInit()) EnterGroup();
+}
+
+ncclResult_t EndGroup(NcclCall end, bool will_run) {
+  const std::unique_ptr<Group> group = IsInsideAnInit() ? nullptr : LeaveGroup();
+  if (!group) return end();
+  // In NCCL's group still, so that a library behind the gate sees them as the program made them.
+  ncclResult_t launched = ncclSuccess;
+  for (CollectivesLibrary* library : group->libraries) {
+    const ncclResult_t own = library->EndGroup(will_run);
+    if (launched == ncclSuccess && own != ncclInProgress) launched = own;
+  }
+  const ncclResult_t result = group->inits.empty() ? end() : EndGroupOfInits(group->inits, end);
+  if (group->has_ended_a_communicator) AtBoundary(ReleaseIdleCollectives);
+  return launched != ncclSuccess ? launched : result;
+}
+
+void NotePoll(ncclComm_t handle, ncclResult_t& state) {
+  if (awaited_polls == 0 || IsInsideAnInit()) return;
+  AtBoundary([&] {
+    const std::shared_ptr<Communicator> record = registry::Find(handle);
+    if (!record || !record->awaits_poll || record->is_ending) return;
+    // Every poll gets a refusal, until the abort.
+    if (record->refusal != ncclSuccess) state = record->refusal;
+    if (state == ncclInProgress) return;
+    registry::Bind(*record);
+    if (record->refusal == ncclSuccess) AwaitPoll(*record, false);
+    EndInit(*record, state == ncclSuccess ? InitOutcome::kSucceeded : InitOutcome::kFailed);
+    if (state != ncclSuccess) return;
+    JoinAfterwards(*record, handle);
+    StartHostCollectives({record});
+  });
+}
+
+ncclResult_t EndCommunicator(ncclComm_t handle, bool is_abort, NcclCall end) {
+  std::shared_ptr<Communicator> record;
+  AtBoundary([&] {
+    if (!(record = registry::Find(handle))) return;
+    registry::Bind(*record);
+    record->is_ending = true;
+    if (is_abort) InterruptCollectives(*record);
+    if (is_abort) EndInit(*record, InitOutcome::kAborted);
+  });
+  const ncclResult_t result = end();
+  if (!record) return result;
+  // NCCL refuses to destroy one whose init is still under way.
+  if (!is_abort && result == ncclInvalidArgument) {
+    record->is_ending = false;
+    return result;
+  }
+  AtBoundary([&] {
+    const bool was_sound = result == ncclSuccess || result == ncclInProgress;
+    EndInit(*record, was_sound ? InitOutcome::kSucceeded : InitOutcome::kFailed);
+    Forget(*record);
+    if (!RetireCollectives(*record)) return;
+    // Programs abort several in one group, because freeing waits for the kernels of all.
+    if (Group* group = OpenGroup()) group->has_ended_a_communicator = true;
+    if (OpenGroup() == nullptr) ReleaseIdleCollectives();
+  });
+  return result;
+}
+
+}  // namespace nccl_gate
