@@ -4,7 +4,7 @@ much slower and holds nothing afterwards. A failure prints its seed and scripts.
 import os
 import random
 
-from scripts import UNGATED, WARM_UP, Scripted, barrier, in_turn, printed, seconds
+from scripted import UNGATED, WARM_UP, Scripted, barrier, in_turn, printed, seconds
 
 SEEDS = range(int(os.environ.get("NCCL_GATE_TEST_PROGRAMS", 48)))
 DEADLINE = 4

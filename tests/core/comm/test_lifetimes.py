@@ -4,7 +4,7 @@ import json
 
 import harness
 from jobs import free_port, read_until
-from scripts import UNGATED, WARM_UP, Scripted, barrier, in_turn, printed, seconds, together
+from scripted import UNGATED, WARM_UP, Scripted, barrier, in_turn, printed, seconds, together
 
 # A stall is named after six times this.
 SHORT = {"NCCL_GATE_DEADLINE": 0.1}

@@ -6,7 +6,7 @@ import subprocess
 import harness
 from harness import GATE
 from jobs import read_until
-from scripts import UNGATED, Scripted, barrier, in_turn, printed, together
+from scripted import UNGATED, Scripted, barrier, in_turn, printed, together
 
 SEGMENT = 5 << 20
 

@@ -8,7 +8,7 @@ import unittest
 
 import harness
 from jobs import read_until
-from scripts import NCCL, UNGATED, WARM_UP, Scripted, barrier, in_turn, seconds, together
+from scripted import NCCL, UNGATED, WARM_UP, Scripted, barrier, in_turn, seconds, together
 
 CHANNELS = {"NCCL_MIN_NCHANNELS": "8"}
 BUFFERS = CHANNELS | {"NCCL_BUFFSIZE": "1048576", "NCCL_NTHREADS": "256"}
