@@ -46,7 +46,8 @@ class Outcome:
 
 @contextlib.contextmanager
 def another_job():
-    command, pipe = [sys.executable, "-c", OTHER_JOB], subprocess.PIPE
+    # The gate takes a process's siblings for its own job, so a shell stays between them.
+    command, pipe = ["sh", "-c", '"$@"; :', "sh", sys.executable, "-c", OTHER_JOB], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as job:
         assert job.stdout.readline()
         yield

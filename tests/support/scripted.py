@@ -1,8 +1,11 @@
 """Jobs whose processes each follow a script; tests/ranks/communicators.cc lists the steps."""
 
+import contextlib
 import itertools
+import subprocess
 
 import harness
+from jobs import read_until
 
 PROGRAM = harness.BUILD / "tests/bin/communicators"
 NCCL = harness.BUILD / "tests/tuner/host-memory/libnccl.so.2"
@@ -30,6 +33,25 @@ def in_turn(*parts):
     return ["; ".join(row) for row in itertools.zip_longest(*columns, fillvalue="")]
 
 
+def every_way(n):
+    """Two processes make ten communicators, one in each way, and give them all back."""
+    return in_turn(
+        together(f"a{n}", 2),
+        f"split b{n} a{n} 0",
+        [f"shrink c{n} a{n} 1; growth-id d{n} c{n}; grow d{n} c{n} 2; destroy c{n}"],
+        ["", f"join d{n} 2 1"],
+        together(f"e{n}", 2, "non-blocking"),
+        f"poll e{n}; split f{n} e{n} 0; poll e{n}",
+        "group",
+        together(f"g{n}", 2, "scalable"),
+        "end",
+        together(f"h{n}", 2, "non-blocking"),
+        f"all i{n} 2; init j{n} 1 0 own-id",
+        *(f"destroy {name}{n}" for name in "adefhij"),
+        f"abort b{n}; abort g{n}",
+    )
+
+
 def printed(run, word):
     """The rest of each line that a step has printed after this word."""
     return [line.split()[1:] for line in run.output.splitlines() if line.startswith(word + " ")]
@@ -39,20 +61,10 @@ def seconds(run, label):
     return float(dict(printed(run, "time"))[label])
 
 
-class Scripted(harness.FakeCase):
-    numbers = itertools.count()
+class ScriptedJobs:
+    """For a harness.Case whose `nccl` is the library to run on."""
 
-    def setUp(self):
-        super().setUp()
-        self.store = self.directory / ".config/nccl-gate/profiles"
-        self.env.pop("XDG_CONFIG_HOME", None)
-        self.env.update(
-            NCCL_GATE_LIBRARY=NCCL,
-            NCCL_MNNVL_ENABLE=0,
-            # So that the size of this machine's /dev/shm is no finding.
-            NCCL_GATE_SKIP="shm-too-small",
-            TEST_STRICT=1,
-        )
+    numbers = itertools.count()
 
     def launch(self, scripts, *own, **common):
         """`own` has the variables of each process. They are gated, and on one host. The variable
@@ -70,7 +82,7 @@ class Scripted(harness.FakeCase):
                 "TEST_CALLS": self.place / f"calls-{index}",
             }
             variables |= common | (own[index] if index < len(own) else {})
-            command = [*variables.pop("under", ()), PROGRAM, NCCL, path]
+            command = [*variables.pop("under", ()), PROGRAM, self.nccl, path]
             processes.append(self.start(command, **variables))
         return processes
 
@@ -82,6 +94,33 @@ class Scripted(harness.FakeCase):
         runs = self.job(*words, **common)
         self.assertEqual([run.errors for run in runs], [""] * len(runs))
         return runs
+
+    def namespace(self, flags, setup, inside=()):
+        """The words that run a command in namespaces which last as long as the test."""
+        script = f"{setup} || exit {harness.SKIPPED}; echo ready >&2; exec cat"
+        self.holder = self.start([*inside, "unshare", flags, "sh", "-c", script])
+        with contextlib.suppress(subprocess.TimeoutExpired, AssertionError):
+            read_until(self.holder, "ready")
+        if self.holder.poll() is not None:
+            self.skipTest("this user cannot make the namespace")
+        kinds = ["-U", "-m", *(["-n"] if "n" in flags else [])]
+        return ["nsenter", "--preserve-credentials", "-t", self.holder.pid, *kinds]
+
+
+class Scripted(ScriptedJobs, harness.FakeCase):
+    nccl = NCCL
+
+    def setUp(self):
+        super().setUp()
+        self.store = self.directory / ".config/nccl-gate/profiles"
+        self.env.pop("XDG_CONFIG_HOME", None)
+        self.env.update(
+            NCCL_GATE_LIBRARY=NCCL,
+            NCCL_MNNVL_ENABLE=0,
+            # So that the size of this machine's /dev/shm is no finding.
+            NCCL_GATE_SKIP="shm-too-small",
+            TEST_STRICT=1,
+        )
 
     def made(self, index=0):
         """What NCCL says of each communicator of several ranks that the process has made."""

@@ -1,5 +1,5 @@
-"""Drawn programs on the fakes. Wherever stock NCCL passes, the gate passes, warns of nothing, is not
-much slower and holds nothing afterwards. A failure prints its seed and scripts."""
+"""Drawn programs on the fakes. Wherever stock NCCL passes, the gate passes, warns of nothing, is
+not much slower and holds nothing afterwards. A failure prints its seed and scripts."""
 
 import os
 import random

@@ -4,7 +4,17 @@ import json
 
 import harness
 from jobs import free_port, read_until
-from scripted import UNGATED, WARM_UP, Scripted, barrier, in_turn, printed, seconds, together
+from scripted import (
+    UNGATED,
+    WARM_UP,
+    Scripted,
+    barrier,
+    every_way,
+    in_turn,
+    printed,
+    seconds,
+    together,
+)
 
 # A stall is named after six times this.
 SHORT = {"NCCL_GATE_DEADLINE": 0.1}
@@ -90,25 +100,6 @@ class SettingsAtEachInit(Scripted):
     def test_one_that_nccl_keeps_counts_as_it_was(self):
         scripts = in_turn(WARM_UP, ["", "set NCCL_CUMEM_ENABLE 0"], together("a", 2))
         self.silent_job(scripts, NCCL_GATE_INIT_TIMEOUT=60)
-
-
-def every_way(n):
-    """Two processes make ten communicators, one in each way, and give them all back."""
-    return in_turn(
-        together(f"a{n}", 2),
-        f"split b{n} a{n} 0",
-        [f"shrink c{n} a{n} 1; growth-id d{n} c{n}; grow d{n} c{n} 2; destroy c{n}"],
-        ["", f"join d{n} 2 1"],
-        together(f"e{n}", 2, "non-blocking"),
-        f"poll e{n}; split f{n} e{n} 0; poll e{n}",
-        "group",
-        together(f"g{n}", 2, "scalable"),
-        "end",
-        together(f"h{n}", 2, "non-blocking"),
-        f"all i{n} 2; init j{n} 1 0 own-id",
-        *(f"destroy {name}{n}" for name in "adefhij"),
-        f"abort b{n}; abort g{n}",
-    )
 
 
 class Holdings(Scripted):

@@ -1,11 +1,7 @@
 """Segments stay out of a small /dev/shm where all peers can fetch them, and only there."""
 
-import contextlib
-import subprocess
-
 import harness
 from harness import GATE
-from jobs import read_until
 from scripted import UNGATED, Scripted, barrier, in_turn, printed, together
 
 SEGMENT = 5 << 20
@@ -16,17 +12,6 @@ class Peers(Scripted):
         super().setUp()
         self.env.update(NCCL_GATE_SKIP=None, TEST_SEGMENT_MIB=SEGMENT >> 20)
         self.inside = self.namespace("-rm", "mount -t tmpfs -o size=64m tmpfs /dev/shm")
-
-    def namespace(self, flags, setup, inside=()):
-        """The words that run a command in namespaces which last as long as the test."""
-        script = f"{setup} || exit {harness.SKIPPED}; echo ready >&2; exec cat"
-        self.holder = self.start([*inside, "unshare", flags, "sh", "-c", script])
-        with contextlib.suppress(subprocess.TimeoutExpired, AssertionError):
-            read_until(self.holder, "ready")
-        if self.holder.poll() is not None:
-            self.skipTest("this user cannot make the namespace")
-        kinds = ["-U", "-m", *(["-n"] if "n" in flags else [])]
-        return ["nsenter", "--preserve-credentials", "-t", self.holder.pid, *kinds]
 
     def files(self, scripts, *own, **common):
         """The number of segments in /dev/shm at each step `count`, as the first process sees it."""
