@@ -23,7 +23,8 @@ from made_up_job import file_for_each_rank
 from test_examples import SRUN
 from test_explain_jobs import full_shm
 
-PAGES = [SOURCE / "README.md", SOURCE / "CONTRIBUTING.md", *sorted(SOURCE.glob("docs/*.md"))]
+PAGES = [SOURCE / f"{name}.md" for name in ("README", "CONTRIBUTING", "CHANGELOG")]
+PAGES += sorted(SOURCE.glob("docs/*.md"))
 BLOCK = re.compile(r"^(?:<!-- (.*) -->\n)?```(\w*)\n((?s:.*?))^```$", re.M)
 JOB = f"'{RANKS}' libnccl.so.2 eager"
 LAUNCHER = """
