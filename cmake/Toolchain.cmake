@@ -19,6 +19,12 @@ if(NCCL_GATE_SANITIZE)
   add_compile_options(-fsanitize=${NCCL_GATE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${NCCL_GATE_SANITIZE})
+  # The tests preload the gate into shells too, so the runtime cannot be linked into each program.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-runtime-dir OUTPUT_VARIABLE runtime_folder
+                    OUTPUT_STRIP_TRAILING_WHITESPACE)
+    add_link_options(-shared-libsan LINKER:-rpath,${runtime_folder})
+  endif()
 endif()
 
 find_program(CCACHE_PROGRAM ccache)

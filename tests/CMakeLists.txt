@@ -20,7 +20,6 @@ function(gate_fuzzer name)
   if(NCCL_GATE_SANITIZE MATCHES fuzzer)
     add_executable(${name} ${ARG_SOURCES})
     target_link_options(${name} PRIVATE -fsanitize=fuzzer)
-    add_dependencies(fuzzers ${name})
     # libFuzzer adds what it finds to the first directory.
     file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${name}")
     if(ARG_CORPUS)
@@ -28,13 +27,11 @@ function(gate_fuzzer name)
     endif()
     add_test(NAME ${name} COMMAND ${name} -seed=1 -runs=50000 -max_total_time=15 -timeout=20
                                   "${CMAKE_CURRENT_BINARY_DIR}/${name}" ${ARG_CORPUS})
-    set_tests_properties(${name} PROPERTIES LABELS fuzz)
   else()
     add_library(${name} OBJECT ${ARG_SOURCES})
   endif()
   target_link_libraries(${name} PRIVATE ${ARG_DEPS})
 endfunction()
-add_custom_target(fuzzers)
 
 # gate_test_library(NAME AS DIR/FILE SOURCES ... DEPS ...): a fake, which takes that name under tests/.
 function(gate_test_library name)

@@ -196,6 +196,9 @@ class Installed(Unsanitized):
 
     def build_example(self, *options):
         build = self.directory / "example"
+        # The compiler's cache is in the real home, and must not tell this test's runs apart.
+        cache = os.environ.get("CCACHE_DIR", os.path.expanduser("~/.cache/ccache"))
+        self.env.update(CCACHE_DIR=cache, CCACHE_BASEDIR=self.directory)
         roots = [f"-DNCCL_ROOT={DEPS}/nccl", f"-DCUDAToolkit_ROOT={DEPS}/cuda", *options]
         self.assert_passes(self.execute(["cmake", "-S", EXAMPLE, "-B", build, *roots]))
         command = ["cmake", "--build", build, "-j2", "--target", "example_server"]
