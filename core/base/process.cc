@@ -38,8 +38,8 @@ std::vector<std::string> ChangedEnvironment(const EnvironmentChanges& changes) {
 
 std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
   std::vector<char*> pointers(strings.size() + 1);
-  std::transform(strings.begin(), strings.end(), pointers.begin(),
-                 [](const std::string& text) { return const_cast<char*>(text.c_str()); });
+  std::ranges::transform(strings, pointers.begin(),
+                         [](const std::string& text) { return const_cast<char*>(text.c_str()); });
   return pointers;
 }
 

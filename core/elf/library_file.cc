@@ -94,10 +94,9 @@ std::optional<Sections> FindSections(const Range& file) {
       header->e_shnum > kMostSections || header->e_shstrndx >= header->e_shnum) {
     return std::nullopt;
   }
-  std::vector<Elf64_Shdr> table(header->e_shnum);
-  if (!file.Sub(header->e_shoff).Read(table.data(), table.size() * sizeof(Elf64_Shdr))) {
-    return std::nullopt;
-  }
+  const auto table =
+      file.Sub(header->e_shoff, header->e_shnum * sizeof(Elf64_Shdr)).Table<Elf64_Shdr>();
+  if (table.size() != header->e_shnum) return std::nullopt;
   const Elf64_Shdr& name_table = table[header->e_shstrndx];
   const std::string names =
       file.Sub(name_table.sh_offset, std::min(name_table.sh_size, kLargestNameTable)).Text();

@@ -85,7 +85,7 @@ std::vector<Module> Module::All() {
 bool Module::ConstantsHold(std::string_view text, const char* near) const {
   constexpr uintptr_t kReach = uintptr_t{2} << 20;
   const auto middle = reinterpret_cast<uintptr_t>(near);
-  return std::any_of(segments_.begin(), segments_.end(), [&](const ElfW(Phdr) & segment) {
+  return std::ranges::any_of(segments_, [&](const ElfW(Phdr) & segment) {
     const uintptr_t start = base_ + segment.p_vaddr;
     if (segment.p_type != PT_LOAD || middle - start >= segment.p_memsz) return false;
     const uintptr_t from = middle - std::min(kReach, middle - start);
@@ -96,7 +96,7 @@ bool Module::ConstantsHold(std::string_view text, const char* near) const {
 }
 
 bool Module::Contains(const void* address) const {
-  return std::any_of(segments_.begin(), segments_.end(), [&](const ElfW(Phdr) & segment) {
+  return std::ranges::any_of(segments_, [&](const ElfW(Phdr) & segment) {
     return segment.p_type == PT_LOAD &&
            reinterpret_cast<uintptr_t>(address) - base_ - segment.p_vaddr < segment.p_memsz;
   });
@@ -120,10 +120,8 @@ void* Module::Resolve(const char* name) const {
 }
 
 const ElfW(Phdr) * Module::FindSegment(ElfW(Word) type) const {
-  for (const ElfW(Phdr) & segment : segments_) {
-    if (segment.p_type == type) return &segment;
-  }
-  return nullptr;
+  const auto found = std::ranges::find(segments_, type, &ElfW(Phdr)::p_type);
+  return found == segments_.end() ? nullptr : &*found;
 }
 
 bool Module::IsProtected(uintptr_t address) const {
@@ -134,7 +132,7 @@ bool Module::IsProtected(uintptr_t address) const {
 }
 
 absl::Status Module::WriteSlot(uintptr_t slot, void* value) const {
-  // Or one thread could protect the page again under another.
+  // Without the lock, one thread could make the page read-only while another writes to it.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   void* page = reinterpret_cast<void*>(PageOf(slot));

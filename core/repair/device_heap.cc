@@ -47,7 +47,7 @@ CUresult DeviceHeap::Allocate(size_t bytes, CUstream stream, CUdeviceptr& addres
   // What this stream freed is safe for it to use at once. But it must not become free for others,
   // so such a block is handed over whole.
   if (!block && !IsCapturing(stream)) {
-    const auto own = std::find_if(pending_.begin(), pending_.end(), [&](const Pending& freed) {
+    const auto own = std::ranges::find_if(pending_, [&](const Pending& freed) {
       return freed.stream == stream && blocks_.SizeOf(freed.address) >= bytes;
     });
     // The wait is for the case that the handle now names another stream.

@@ -1,5 +1,6 @@
 #include "core/repair/pools.h"
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <vector>
@@ -60,8 +61,7 @@ class Emulator {
   // Whether `take` returned true for any heap.
   bool OfferToHeaps(auto take) {
     const std::lock_guard lock(mutex_);
-    return std::any_of(heaps_.begin(), heaps_.end(),
-                       [&](const Tenancy& tenancy) { return take(*tenancy.heap); });
+    return std::ranges::any_of(heaps_, [&](const Tenancy& tenancy) { return take(*tenancy.heap); });
   }
 
  private:

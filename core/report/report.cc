@@ -51,9 +51,8 @@ std::string PlanToText(const Plan& plan) {
   for (const auto& [what, reason] : plan.unchecked) {
     absl::StrAppend(&text, "unchecked: ", what, "\n  reason:   ", Sanitise(reason), "\n");
   }
-  const bool warns =
-      std::any_of(plan.findings.begin(), plan.findings.end(),
-                  [](const PlannedFinding& entry) { return entry.handling >= Handling::kWarn; });
+  const bool warns = std::ranges::any_of(
+      plan.findings, [](const PlannedFinding& entry) { return entry.handling >= Handling::kWarn; });
   const Verdict verdict = plan.verdict();
   const bool has_doubts = verdict != Verdict::kUnworkable && (warns || !plan.unchecked.empty());
   absl::StrAppend(&text, "verdict: ",

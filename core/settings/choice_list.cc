@@ -22,9 +22,9 @@ std::vector<std::string_view> Pieces(std::string_view text, char separator) {
 }
 
 bool ListsWord(std::string_view list, std::string_view word) {
-  const std::vector<std::string_view> words = Pieces(list, ',');
-  return std::any_of(words.begin(), words.end(),
-                     [&](std::string_view other) { return absl::EqualsIgnoreCase(other, word); });
+  return std::ranges::any_of(Pieces(list, ','), [&](std::string_view other) {
+    return absl::EqualsIgnoreCase(other, word);
+  });
 }
 
 std::string NotOneOf(std::string_view word, std::string_view words) {
@@ -50,8 +50,7 @@ std::optional<std::string> UnknownChoice(std::string_view setting, std::string_v
 }
 
 bool EnablesChoice(std::string_view value, std::string_view choice) {
-  const std::vector<std::string_view> entries = Pieces(value, ';');
-  return std::any_of(entries.begin(), entries.end(), [&](std::string_view entry) {
+  return std::ranges::any_of(Pieces(value, ';'), [&](std::string_view entry) {
     entry.remove_prefix(entry.find(':') + 1);
     const bool excludes = absl::ConsumePrefix(&entry, "^");
     return ListsWord(entry, choice) != excludes;

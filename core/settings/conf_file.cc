@@ -18,7 +18,7 @@ constexpr std::string_view kPrefix = "NCCL_";
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 bool IsSettingName(std::string_view name) {
-  return name.starts_with(kPrefix) && std::all_of(name.begin(), name.end(), [](char c) {
+  return name.starts_with(kPrefix) && std::ranges::all_of(name, [](char c) {
            return absl::ascii_isupper(c) || absl::ascii_isdigit(c) || c == '_';
          });
 }

@@ -1,7 +1,9 @@
 #include "core/settings/net_plugins.h"
 
+#include <algorithm>
 #include <climits>
 #include <cstdlib>
+#include <iterator>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -37,8 +39,7 @@ PluginList PluginList::FromEnvironment() { return Parse(Variable("NCCL_NET_PLUGI
 std::optional<std::string> FindVendorPlugin(const void* nccl_address) {
   std::vector<std::string> candidates = LoaderSearchPath(nccl_address);
   for (std::string& directory : candidates) absl::StrAppend(&directory, "/", kDefaultPlugin);
-  const std::vector<std::string> cached = PathsInLoaderCache(kDefaultPlugin);
-  candidates.insert(candidates.end(), cached.begin(), cached.end());
+  std::ranges::move(PathsInLoaderCache(kDefaultPlugin), std::back_inserter(candidates));
   for (const std::string& candidate : candidates) {
     char target[PATH_MAX];
     if (realpath(candidate.c_str(), target) == nullptr) continue;
@@ -48,8 +49,7 @@ std::optional<std::string> FindVendorPlugin(const void* nccl_address) {
 }
 
 std::string DescribePlugins(const UserSettings& user) {
-  const UserSetting* named = user.Find("NCCL_NET_PLUGIN");
-  const std::string value = named == nullptr ? "" : named->value;
+  const std::string value = user.Value("NCCL_NET_PLUGIN");
   if (absl::EqualsIgnoreCase(value, "none")) return "";
   if (value.empty()) return FindVendorPlugin() ? std::string(kDefaultPlugin) : "";
   std::string names;

@@ -84,11 +84,10 @@ UserSettings ReadUserSettings(int nccl_version, const std::string& system_file) 
   UserSettings settings;
   ReadEnvironment(settings);
 
-  const UserSetting* named = settings.Find("NCCL_CONF_FILE");
-  const bool is_named = named != nullptr && !named->value.empty() &&
-                        AtLeast(nccl_version, nccl::since::kConfFileVariable);
+  const std::string named = settings.Value("NCCL_CONF_FILE");
+  const bool is_named = !named.empty() && AtLeast(nccl_version, nccl::since::kConfFileVariable);
   const bool follows_variable = AtLeast(nccl_version, nccl::since::kHomeVariable);
-  const std::string user_file = is_named           ? named->value
+  const std::string user_file = is_named           ? named
                                 : follows_variable ? FileInHomeVariable()
                                                    : FileInAccountHome();
   ReadConfFile(user_file, is_named, nccl_version, settings);

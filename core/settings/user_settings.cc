@@ -13,6 +13,11 @@ const UserSetting* UserSettings::Find(std::string_view name) const {
   return found == values.end() ? nullptr : &found->second;
 }
 
+std::string UserSettings::Value(std::string_view name) const {
+  const UserSetting* setting = Find(name);
+  return setting == nullptr ? "" : setting->value;
+}
+
 std::optional<int64_t> UserSettings::Integer(std::string_view name) const {
   const UserSetting* setting = Find(name);
   if (setting == nullptr || setting->value.empty()) return std::nullopt;
@@ -26,7 +31,7 @@ std::optional<int64_t> UserSettings::Integer(std::string_view name) const {
 std::string UserSettings::Effective(std::string_view name) const {
   const UserSetting* setting = Find(name);
   const SettingEntry* entry = FindSetting(name);
-  if (setting == nullptr || entry == nullptr) return setting == nullptr ? "" : setting->value;
+  if (setting == nullptr || entry == nullptr) return Value(name);
   const int64_t number = Integer(name).value_or(entry->default_value);
   if (entry->type == SettingType::kExactlyOne) return number == 1 ? "1" : "";
   if (entry->type == SettingType::kNumber)

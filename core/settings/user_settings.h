@@ -23,10 +23,11 @@ struct UserSettings {
   std::vector<std::string> file_problems;
 
   const UserSetting* Find(std::string_view name) const;
+  // As it was given. Empty when unset.
+  std::string Value(std::string_view name) const;
   // The number as NCCL parses it; nothing where NCCL would use its default.
   std::optional<int64_t> Integer(std::string_view name) const;
-  // One spelling for all values on which NCCL acts alike. Empty where it acts as if there were
-  // none.
+  // One spelling for all values on which NCCL acts alike. Empty where it acts as if unset.
   std::string Effective(std::string_view name) const;
 };
 
