@@ -18,125 +18,41 @@ using InputJson = nlohmann::json;
 
 constexpr int kSchema = 1;
 
-// Each type's members, listed once for reading and writing.
+// Each type's members, listed once for reading and writing, as for NLOHMANN_DEFINE_TYPE_INTRUSIVE.
+// A member's name is its key in stored files, so it must not be renamed.
+#define NCCL_GATE_JSON_MEMBER(name) member(#name, value.name);
+#define NCCL_GATE_JSON_MEMBERS(...) \
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NCCL_GATE_JSON_MEMBER, __VA_ARGS__))
+// NOLINTBEGIN(bugprone-macro-parentheses): a type
+#define NCCL_GATE_JSON_TYPE(Type, ...) \
+  void Members(Type& value, auto&& member) { NCCL_GATE_JSON_MEMBERS(__VA_ARGS__) }
+// NOLINTEND(bugprone-macro-parentheses)
 
-void Members(Outcome& outcome, auto&& member) {
-  member("state", outcome.state);
-  member("failure", outcome.failure);
-  member("call", outcome.call);
-  member("error", outcome.error);
-  member("detail", outcome.detail);
-}
+NCCL_GATE_JSON_TYPE(Outcome, state, failure, call, error, detail);
+NCCL_GATE_JSON_TYPE(Link, first, second, path, p2p);
+NCCL_GATE_JSON_TYPE(SharedMemory, exists, writable, size, available);
+NCCL_GATE_JSON_TYPE(Machine, probed_in_process, driver, driver_cuda_version, driver_release, kernel,
+                    nvml, hidden_nvml, gpus, links, multicast, host_gpus, amd_cpu, shm);
+NCCL_GATE_JSON_TYPE(Interface, name, ipv4, ipv6);
+NCCL_GATE_JSON_TYPE(NamedValue, name, value);
+NCCL_GATE_JSON_TYPE(XmlFile, unreadable, malformed, channel_gpus);
+NCCL_GATE_JSON_TYPE(RdmaPort, name, lacks_gid);
+NCCL_GATE_JSON_TYPE(SetupFacts, topology_file, graph_file, lacks_net_plugin, rdma_ports,
+                    lacks_peer_memory, lacks_dma_buf, missing_functions, shadowed_by);
+NCCL_GATE_JSON_TYPE(ProcessFacts, rdma_devices, memlock_soft, memlock_hard, stack_unlimited,
+                    thread_stack, interfaces, settings, holds_all_ranks, setup);
+NCCL_GATE_JSON_TYPE(Library, path, version, cuda_version, architectures, ptx_architectures);
+NCCL_GATE_JSON_TYPE(Facts, source, note, machine, process, library);
 
 void Members(Feature& feature, auto&& member) {
   member("claimed", feature.claimed);
   Members(feature.trial, member);
 }
 
-void Members(Gpu& gpu, auto&& member) {
-  member("name", gpu.name);
-  member("architecture", gpu.architecture);
-  member("multicast_claimed", gpu.multicast_claimed);
-  member("in_fabric_clique", gpu.in_fabric_clique);
-  member("nvlink_bridged", gpu.nvlink_bridged);
-  member("rdma_with_vmm", gpu.rdma_with_vmm);
-  member("busy", gpu.busy);
-  member("exhausted", gpu.exhausted);
-  member("uuid", gpu.uuid);
-  member("bus_id", gpu.bus_id);
-  member("fabric_state", gpu.fabric_state);
-  for (size_t i = 0; i < gpu.features.size(); ++i) member(kGpuFeatures[i].name, gpu.features[i]);
-}
-
-void Members(Link& link, auto&& member) {
-  member("first", link.first);
-  member("second", link.second);
-  member("path", link.path);
-  member("p2p", link.p2p);
-}
-
-void Members(SharedMemory& shm, auto&& member) {
-  member("exists", shm.exists);
-  member("writable", shm.writable);
-  member("size", shm.size);
-  member("available", shm.available);
-}
-
-void Members(Machine& machine, auto&& member) {
-  member("probed_in_process", machine.probed_in_process);
-  member("driver", machine.driver);
-  member("driver_cuda_version", machine.driver_cuda_version);
-  member("driver_release", machine.driver_release);
-  member("kernel", machine.kernel);
-  member("nvml", machine.nvml);
-  member("hidden_nvml", machine.hidden_nvml);
-  member("gpus", machine.gpus);
-  member("links", machine.links);
-  member("multicast", machine.multicast);
-  member("host_gpus", machine.host_gpus);
-  member("amd_cpu", machine.amd_cpu);
-  member("shm", machine.shm);
-}
-
-void Members(Interface& interface, auto&& member) {
-  member("name", interface.name);
-  member("ipv4", interface.ipv4);
-  member("ipv6", interface.ipv6);
-}
-
-void Members(NamedValue& setting, auto&& member) {
-  member("name", setting.name);
-  member("value", setting.value);
-}
-
-void Members(XmlFile& file, auto&& member) {
-  member("unreadable", file.unreadable);
-  member("malformed", file.malformed);
-  member("channel_gpus", file.channel_gpus);
-}
-
-void Members(RdmaPort& port, auto&& member) {
-  member("name", port.name);
-  member("lacks_gid", port.lacks_gid);
-}
-
-void Members(SetupFacts& setup, auto&& member) {
-  member("topology_file", setup.topology_file);
-  member("graph_file", setup.graph_file);
-  member("lacks_net_plugin", setup.lacks_net_plugin);
-  member("rdma_ports", setup.rdma_ports);
-  member("lacks_peer_memory", setup.lacks_peer_memory);
-  member("lacks_dma_buf", setup.lacks_dma_buf);
-  member("missing_functions", setup.missing_functions);
-  member("shadowed_by", setup.shadowed_by);
-}
-
-void Members(ProcessFacts& process, auto&& member) {
-  member("rdma_devices", process.rdma_devices);
-  member("memlock_soft", process.memlock_soft);
-  member("memlock_hard", process.memlock_hard);
-  member("stack_unlimited", process.stack_unlimited);
-  member("thread_stack", process.thread_stack);
-  member("interfaces", process.interfaces);
-  member("settings", process.settings);
-  member("holds_all_ranks", process.holds_all_ranks);
-  member("setup", process.setup);
-}
-
-void Members(Library& library, auto&& member) {
-  member("path", library.path);
-  member("version", library.version);
-  member("cuda_version", library.cuda_version);
-  member("architectures", library.architectures);
-  member("ptx_architectures", library.ptx_architectures);
-}
-
-void Members(Facts& facts, auto&& member) {
-  member("source", facts.source);
-  member("note", facts.note);
-  member("machine", facts.machine);
-  member("process", facts.process);
-  member("library", facts.library);
+void Members(Gpu& value, auto&& member) {
+  NCCL_GATE_JSON_MEMBERS(name, architecture, multicast_claimed, in_fabric_clique, nvlink_bridged,
+                         rdma_with_vmm, busy, exhausted, uuid, bus_id, fabric_state);
+  for (size_t i = 0; i < kGpuFeatureCount; ++i) member(kGpuFeatures[i].name, value.features[i]);
 }
 
 const auto& Names(State) { return kStateNames; }
@@ -198,7 +114,7 @@ void Read(const InputJson& json, T& value, const std::string& where) {
     value = json.get<T>();
   } else if constexpr (std::is_same_v<T, std::string>) {
     Require(json.is_string(), where, "a string");
-    // It comes from a driver or a stranger's report, and goes to a terminal.
+    // It comes from a driver or somebody else's report, and goes to a terminal.
     value = Sanitise(json.get<std::string>());
   } else if constexpr (kIsOptional<T>) {
     if (!json.is_null()) Read(json, *(value = typename T::value_type()), where);
