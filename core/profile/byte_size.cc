@@ -17,7 +17,7 @@ namespace nccl_gate::tuner {
 namespace {
 
 bool AllDigits(std::string_view text) {
-  return !text.empty() && std::all_of(text.begin(), text.end(), absl::ascii_isdigit);
+  return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
 }
 
 // Removes the unit, and returns its power of two.

@@ -1,8 +1,10 @@
 #include "core/profile/csv_rules.h"
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "absl/strings/ascii.h"
@@ -56,11 +58,14 @@ struct ColumnOrder {
   size_t width = kColumnCount;
 };
 
+// ParseCsvRules catches this, and adds the line number.
+void RequireOfLine(bool holds, const auto&... problem) {
+  if (!holds) throw std::invalid_argument(absl::StrCat(problem...));
+}
+
 bool IsSpreadsheetError(std::string_view text) {
-  for (const std::string_view error : {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}) {
-    if (text.starts_with(error)) return true;
-  }
-  return false;
+  constexpr std::array kErrors = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"};
+  return std::ranges::any_of(kErrors, [&](const char* error) { return text.starts_with(error); });
 }
 
 // Without the comment, and without the empty cells that spreadsheets add at the end.
@@ -112,33 +117,26 @@ std::optional<Column> FindColumn(std::string_view title) {
 
 bool IsHeader(const Cells& cells) {
   const auto is_title = [](const std::string& cell) { return FindColumn(cell).has_value(); };
-  return cells.size() < 100 && std::count_if(cells.begin(), cells.end(), is_title) >= 3;
+  return cells.size() < 100 && std::ranges::count_if(cells, is_title) >= 3;
 }
 
 // Columns with other titles, such as notes or row numbers, are left unread.
-absl::StatusOr<ColumnOrder> ReadHeader(const Cells& cells) {
+ColumnOrder ReadHeader(const Cells& cells) {
   ColumnOrder order = {.positions = {}, .width = cells.size()};
   for (size_t position = 0; position < cells.size(); ++position) {
     const std::optional<Column> column = FindColumn(cells[position]);
     // Leaving a misspelt condition unread would widen every rule.
     const std::string word = Simplify(cells[position]);
-    if (!column && (absl::StrContains(word, "pipe") || absl::StrContains(word, "buf"))) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("unknown column ", Quote(cells[position]), " (use numPipeOps or regBuff)"));
-    }
+    RequireOfLine(column || !(absl::StrContains(word, "pipe") || absl::StrContains(word, "buf")),
+                  "unknown column ", Quote(cells[position]), " (use numPipeOps or regBuff)");
     if (!column) continue;
-    if (order.positions[*column]) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the header has two columns for ", kColumnNames[*column][0]));
-    }
+    RequireOfLine(!order.positions[*column], "the header has two columns for ",
+                  kColumnNames[*column][0]);
     order.positions[*column] = position;
   }
-  for (size_t column = 0; column < kRequiredColumns; ++column) {
-    if (!order.positions[column]) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the header has no column ", kColumnNames[column][0]));
-    }
-  }
+  for (size_t column = 0; column < kRequiredColumns; ++column)
+    RequireOfLine(order.positions[column].has_value(), "the header has no column ",
+                  kColumnNames[column][0]);
   return order;
 }
 
@@ -168,26 +166,21 @@ absl::StatusOr<uint64_t> ParseMaxBytes(std::string_view cell) {
   return ParseByteSize(cell);
 }
 
-absl::StatusOr<Rule> ReadRule(const Cells& cells, const ColumnOrder& order) {
+Rule ReadRule(const Cells& cells, const ColumnOrder& order) {
   const size_t needed =
       1 + std::max_element(order.positions.begin(), order.positions.begin() + kRequiredColumns)
               ->value_or(0);
-  if (cells.size() < needed || cells.size() > order.width) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "expected ", needed, needed == order.width ? "" : absl::StrCat(" to ", order.width),
-        " fields, found ", cells.size()));
-  }
-  absl::Status status;
+  RequireOfLine(cells.size() >= needed && cells.size() <= order.width, "expected ", needed,
+                needed == order.width ? "" : absl::StrCat(" to ", order.width), " fields, found ",
+                cells.size());
   const auto read = [&](Column column, auto parse) {
     const size_t position = order.positions[column].value_or(cells.size());
     const auto parsed = parse(position < cells.size() ? cells[position] : "");
-    if (!parsed.ok()) {
-      status.Update(absl::InvalidArgumentError(
-          column == kCollective || column == kAlgorithm || column == kProtocol
-              ? std::string(parsed.status().message())
-              : absl::StrCat(kColumnNames[column][0], ": ", parsed.status().message())));
-    }
-    return parsed.value_or(typename decltype(parsed)::value_type{});
+    // The errors of these columns already say which one is meant.
+    const bool holds_a_name = column == kCollective || column == kAlgorithm || column == kProtocol;
+    RequireOfLine(parsed.ok(), holds_a_name ? "" : kColumnNames[column][0],
+                  holds_a_name ? "" : ": ", parsed.status().message());
+    return *parsed;
   };
   Rule rule = {.collective = read(kCollective, ParseCollective),
                .min_bytes = read(kMinBytes, ParseByteSize),
@@ -199,9 +192,9 @@ absl::StatusOr<Rule> ReadRule(const Cells& cells, const ColumnOrder& order) {
                .pipelined_ops = read(kPipelinedOps, ParseCount),
                .registered = read(kRegistered, ParseCount)};
   const absl::StatusOr<uint8_t> channels = ToChannelCount(read(kChannels, ParseCount));
-  status.Update(channels.status());
-  status.Update(Validate(rule));
-  if (!status.ok()) return status;
+  RequireOfLine(channels.ok(), channels.status().message());
+  const absl::Status valid = Validate(rule);
+  RequireOfLine(valid.ok(), valid.message());
   rule.choice.channels = *channels;
   return rule;
 }
@@ -225,27 +218,24 @@ absl::StatusOr<std::vector<Rule>> ParseCsvRules(std::string_view text) {
   ColumnOrder order;
   bool in_table = false;
   size_t line_number = 0;
-  const auto at_line = [&](std::string_view problem) {
-    return absl::InvalidArgumentError(absl::StrCat("line ", line_number, ": ", problem));
-  };
-  for (const std::string_view line : absl::StrSplit(plain, '\n')) {
-    if (++line_number > kMostLines) return at_line(absl::StrCat("over ", kMostLines, " lines"));
-    if (line.size() > kLongestLine) return at_line(absl::StrCat("over ", kLongestLine, " bytes"));
-    const Cells cells = SplitAtLikeliestDelimiter(line);
-    if (cells.empty()) continue;
-    if (IsHeader(cells)) {
-      const absl::StatusOr<ColumnOrder> header = ReadHeader(cells);
-      if (!header.ok()) return at_line(header.status().message());
-      order = *header;
-    } else if (!in_table && IsTitle(cells)) {
-      continue;
-    } else {
-      const absl::StatusOr<Rule> rule = ReadRule(cells, order);
-      if (!rule.ok()) return at_line(rule.status().message());
-      if (rules.size() == kMaxRules) return at_line(absl::StrCat("over ", kMaxRules, " rules"));
-      rules.push_back(*rule);
+  try {
+    for (const std::string_view line : absl::StrSplit(plain, '\n')) {
+      RequireOfLine(++line_number <= kMostLines, "over ", kMostLines, " lines");
+      RequireOfLine(line.size() <= kLongestLine, "over ", kLongestLine, " bytes");
+      const Cells cells = SplitAtLikeliestDelimiter(line);
+      if (cells.empty()) continue;
+      if (IsHeader(cells)) {
+        order = ReadHeader(cells);
+      } else if (!in_table && IsTitle(cells)) {
+        continue;
+      } else {
+        rules.push_back(ReadRule(cells, order));
+        RequireOfLine(rules.size() <= kMaxRules, "over ", kMaxRules, " rules");
+      }
+      in_table = true;
     }
-    in_table = true;
+  } catch (const std::invalid_argument& error) {
+    return absl::InvalidArgumentError(absl::StrCat("line ", line_number, ": ", error.what()));
   }
   if (rules.empty()) return absl::InvalidArgumentError("it is no JSON profile and has no CSV rule");
   return rules;

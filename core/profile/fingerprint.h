@@ -1,4 +1,4 @@
-// What a profile is tied to.
+// The conditions under which a profile was measured, and which a job must match to follow it.
 #pragma once
 
 #include <optional>

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <stdexcept>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/base/json_shape.h"
@@ -19,11 +19,23 @@ using nlohmann::json;
 
 constexpr int kSchema = 1;
 
-// Reads the members of one object, and keeps the first complaint.
+// Reads the members of one object. The first thing wrong with them throws std::invalid_argument.
 class ObjectReader {
  public:
   ObjectReader(const json& object, std::string place) : object_(object), place_(std::move(place)) {
-    if (!object.is_object()) Complain("expected an object");
+    Require(object.is_object(), "expected an object");
+  }
+
+  void Require(bool holds, const auto&... problem) const {
+    if (!holds) throw std::invalid_argument(absl::StrCat(place_, problem...));
+  }
+
+  void Check(const absl::Status& status) const { Require(status.ok(), status.message()); }
+
+  template <typename Value>
+  Value Take(const absl::StatusOr<Value>& parsed) const {
+    Check(parsed.status());
+    return *parsed;
   }
 
   const json* Optional(const std::string& key) {
@@ -32,60 +44,44 @@ class ObjectReader {
     return member == object_.end() || member->is_null() ? nullptr : &*member;
   }
 
-  const json* Required(const std::string& key) {
+  const json& Required(const std::string& key) {
     const json* value = Optional(key);
-    if (value == nullptr) Complain(absl::StrCat("\"", key, "\" is missing"));
-    return value;
+    Require(value != nullptr, "\"", key, "\" is missing");
+    return *value;
   }
 
   std::string Text(const std::string& key) {
-    const json* value = Required(key);
-    if (value != nullptr && value->is_string()) return value->get<std::string>();
-    Complain(absl::StrCat("\"", key, "\" must be a string"));
-    return "";
+    const json& value = Required(key);
+    Require(value.is_string(), "\"", key, "\" must be a string");
+    return value.get<std::string>();
   }
 
   uint64_t Bytes(const std::string& key, uint64_t absent) {
     const json* value = Optional(key);
     if (value == nullptr) return absent;
-    if (value->is_number_unsigned()) return value->get<uint64_t>();
-    if (IsWhole(*value, 0, 0x1p53)) return static_cast<uint64_t>(value->get<double>());
-    Complain(absl::StrCat("\"", key, "\" must be a whole number of bytes"));
-    return absent;
+    Require(value->is_number_unsigned() || IsWhole(*value, 0, 0x1p53), "\"", key,
+            "\" must be a whole number of bytes");
+    return value->get<uint64_t>();
   }
 
   int Count(const std::string& key) {
     const json* value = Optional(key);
     if (value == nullptr) return kAny;
-    if (IsWhole(*value, INT_MIN, INT_MAX)) return static_cast<int>(value->get<double>());
-    Complain(absl::StrCat("\"", key, "\" must be a whole number"));
-    return kAny;
+    Require(IsWhole(*value, INT_MIN, INT_MAX), "\"", key, "\" must be a whole number");
+    return value->get<int>();
   }
 
   int RequiredCount(const std::string& key) {
     Required(key);
     const int count = Count(key);
-    if (count < 1) Complain(absl::StrCat("\"", key, "\" must be positive"));
+    Require(count >= 1, "\"", key, "\" must be positive");
     return count;
   }
 
-  template <typename Value>
-  Value Take(const absl::StatusOr<Value>& parsed) {
-    if (!parsed.ok()) Complain(parsed.status().message());
-    return parsed.value_or(Value{});
-  }
-
-  void Complain(std::string_view problem) {
-    status_.Update(absl::InvalidArgumentError(absl::StrCat(place_, problem)));
-  }
-
   // A misspelt condition would otherwise widen its rule without a word.
-  absl::Status Finish() {
-    if (!status_.ok()) return status_;
-    for (auto member = object_.begin(); member != object_.end(); ++member) {
-      if (!known_.contains(member.key())) Complain("unknown key " + Quote(member.key()));
-    }
-    return status_;
+  void RefuseUnknownKeys() const {
+    for (const auto& member : object_.items())
+      Require(known_.contains(member.key()), "unknown key ", Quote(member.key()));
   }
 
  private:
@@ -98,10 +94,9 @@ class ObjectReader {
   const json& object_;
   std::string place_;
   std::set<std::string> known_;
-  absl::Status status_;
 };
 
-absl::StatusOr<Rule> ReadRule(const json& object, size_t number) {
+Rule ReadRule(const json& object, size_t number) {
   ObjectReader reader(object, absl::StrCat("rule ", number, ": "));
   const Rule rule = {.collective = reader.Take(ParseCollective(reader.Text("collective"))),
                      .min_bytes = reader.Bytes("min_bytes", 0),
@@ -113,40 +108,36 @@ absl::StatusOr<Rule> ReadRule(const json& object, size_t number) {
                      .ranks = reader.Count("ranks"),
                      .pipelined_ops = reader.Count("pipelined_ops"),
                      .registered = reader.Count("registered")};
-  if (const absl::Status valid = Validate(rule); !valid.ok()) reader.Complain(valid.message());
-  if (absl::Status status = reader.Finish(); !status.ok()) return status;
+  reader.Check(Validate(rule));
+  reader.RefuseUnknownKeys();
   return rule;
 }
 
-absl::StatusOr<HostRange> ReadHostRange(const json& object, size_t number) {
+HostRange ReadHostRange(const json& object, size_t number) {
   ObjectReader reader(object, absl::StrCat("host_all_reduce ", number, ": "));
   const auto form = std::find(kHostFormNames.begin(), kHostFormNames.end(), reader.Text("form"));
-  if (form == kHostFormNames.end())
-    reader.Complain("\"form\" must be one of " + absl::StrJoin(kHostFormNames, ", "));
+  reader.Require(form != kHostFormNames.end(), "\"form\" must be one of ",
+                 absl::StrJoin(kHostFormNames, ", "));
   const HostRange range = {
       reader.Bytes("min_bytes", 0),
       reader.Bytes("max_bytes", 0),
       {static_cast<HostForm>(form - kHostFormNames.begin()), reader.RequiredCount("blocks")}};
-  if (const absl::Status valid = Validate(range); !valid.ok()) reader.Complain(valid.message());
-  if (absl::Status status = reader.Finish(); !status.ok()) return status;
+  reader.Check(Validate(range));
+  reader.RefuseUnknownKeys();
   return range;
 }
 
 std::vector<HostRange> ReadHostRanges(ObjectReader& reader) {
   const json* list = reader.Optional("host_all_reduce");
   if (list == nullptr) return {};
-  if (!list->is_array() || list->size() > kMostHostRanges) {
-    reader.Complain(
-        absl::StrCat("\"host_all_reduce\" must be a list of at most ", kMostHostRanges));
-    return {};
-  }
+  reader.Require(list->is_array() && list->size() <= kMostHostRanges,
+                 "\"host_all_reduce\" must be a list of at most ", kMostHostRanges);
   std::vector<HostRange> ranges;
-  for (const json& object : *list)
-    ranges.push_back(reader.Take(ReadHostRange(object, ranges.size() + 1)));
+  for (const json& object : *list) ranges.push_back(ReadHostRange(object, ranges.size() + 1));
   return ranges;
 }
 
-absl::StatusOr<Fingerprint> ReadFingerprint(const json& object) {
+Fingerprint ReadFingerprint(const json& object) {
   ObjectReader reader(object, "measured_under: ");
   Fingerprint fingerprint = {.nccl = reader.Text("nccl"),
                              .ranks = reader.RequiredCount("ranks"),
@@ -159,38 +150,54 @@ absl::StatusOr<Fingerprint> ReadFingerprint(const json& object) {
                         reader.Text("variables")};
   }
   if (reader.Optional("devices") != nullptr) fingerprint.devices = reader.Text("devices");
-  if (absl::Status status = reader.Finish(); !status.ok()) return status;
+  reader.RefuseUnknownKeys();
   return fingerprint;
 }
 
 InitSettings ReadSettings(ObjectReader& reader) {
   const json* object = reader.Optional("settings");
   if (object == nullptr) return {};
-  if (!object->is_object()) {
-    reader.Complain("\"settings\" must be an object");
-    return {};
-  }
+  reader.Require(object->is_object(), "\"settings\" must be an object");
   InitSettings settings;
   for (auto member = object->begin(); member != object->end(); ++member) {
     const std::string value = member->is_string() ? member->get<std::string>() : member->dump();
-    if (const absl::Status valid = ValidateSetting(member.key(), value); !valid.ok())
-      reader.Complain(absl::StrCat("settings: ", valid.message()));
+    const absl::Status valid = ValidateSetting(member.key(), value);
+    reader.Require(valid.ok(), "settings: ", valid.message());
     settings[member.key()] = value;
   }
   return settings;
 }
 
-absl::StatusOr<json> ParseDocument(std::string_view text) {
-  if (absl::Status shape = CheckJsonShape(text); !shape.ok()) return shape;
-  try {
-    return json::parse(text, nullptr, true, /*ignore_comments=*/true);
-  } catch (const json::exception& error) {
-    // Without the library's error id in front, and the raw input behind.
-    std::string_view message = error.what();
-    message.remove_prefix(message.find(' ') + 1);
-    return absl::InvalidArgumentError(
-        message.substr(0, message.find("; last read")).substr(0, 200));
-  }
+Profile ReadDocument(const json& document) {
+  ObjectReader reader(document, "");
+  const int schema = reader.RequiredCount("schema");
+  reader.Require(schema == kSchema, "it has schema ", schema, ", and this nccl-gate reads schema ",
+                 kSchema);
+  const json& measured_under = reader.Required("measured_under");
+  const json& rules = reader.Required("rules");
+  reader.Require(rules.is_array() && rules.size() <= kMaxRules,
+                 "\"rules\" must be a list of at most ", kMaxRules);
+  Profile profile = {.settings = ReadSettings(reader),
+                     .usual_channels = reader.Take(ToChannelCount(reader.Count("usual_channels"))),
+                     .memory_bytes = reader.Bytes("memory_bytes", 0),
+                     .host_all_reduce = ReadHostRanges(reader)};
+  // NCCL can crash on a count above what the communicator has.
+  reader.Require(profile.usual_channels <= NumberOf(profile.settings, kLeastChannels),
+                 "\"usual_channels\" needs a ", kLeastChannels, " of at least as many");
+  reader.Require(profile.memory_bytes <= 64 * kGiB, "\"memory_bytes\" is above 64 GiB");
+  reader.RefuseUnknownKeys();
+
+  const Fingerprint& measured = profile.measured_under.emplace(ReadFingerprint(measured_under));
+  reader.Require(
+      !profile.TurnsAnythingOn() || measured.host, "a profile with ",
+      profile.settings.empty() ? "host_all_reduce" : "settings",
+      " needs the driver, topology, net_plugin and variables that it was measured under");
+  reader.Require(
+      profile.host_all_reduce.empty() || (measured.ranks >= 2 && measured.ranks <= kMostHostRanks),
+      "host_all_reduce is for 2 to ", kMostHostRanks, " ranks");
+  for (const json& object : rules)
+    profile.rules.push_back(ReadRule(object, profile.rules.size() + 1));
+  return profile;
 }
 
 std::string JsonString(std::string_view text) {
@@ -224,49 +231,18 @@ void AppendHostRange(std::string* out, const HostRange& range) {
 }  // namespace
 
 absl::StatusOr<Profile> ProfileFromJson(std::string_view text) {
-  const absl::StatusOr<json> document = ParseDocument(text);
-  if (!document.ok()) return document.status();
-
-  ObjectReader reader(*document, "");
-  if (const int schema = reader.RequiredCount("schema"); schema != kSchema) {
-    reader.Complain(
-        absl::StrCat("it has schema ", schema, ", and this nccl-gate reads schema ", kSchema));
-  }
-  const json* measured_under = reader.Required("measured_under");
-  const json* rules = reader.Required("rules");
-  if (rules != nullptr && (!rules->is_array() || rules->size() > kMaxRules)) {
-    reader.Complain(absl::StrCat("\"rules\" must be a list of at most ", kMaxRules));
-  }
-  Profile profile = {.settings = ReadSettings(reader),
-                     .usual_channels = reader.Take(ToChannelCount(reader.Count("usual_channels"))),
-                     .memory_bytes = reader.Bytes("memory_bytes", 0),
-                     .host_all_reduce = ReadHostRanges(reader)};
-  // NCCL can crash on a count above what the communicator has.
-  if (profile.usual_channels > NumberOf(profile.settings, kLeastChannels))
-    reader.Complain(
-        absl::StrCat("\"usual_channels\" needs a ", kLeastChannels, " of at least as many"));
-  if (profile.memory_bytes > 64 * kGiB) reader.Complain("\"memory_bytes\" is above 64 GiB");
-  if (absl::Status status = reader.Finish(); !status.ok()) return status;
-
-  absl::StatusOr<Fingerprint> fingerprint = ReadFingerprint(*measured_under);
-  if (!fingerprint.ok()) return fingerprint.status();
-  if (profile.TurnsAnythingOn() && !fingerprint->host) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "a profile with ", profile.settings.empty() ? "host_all_reduce" : "settings",
-        " needs the driver, topology, net_plugin and variables that it was measured under"));
-  }
-  if (!profile.host_all_reduce.empty() &&
-      (fingerprint->ranks < 2 || fingerprint->ranks > kMostHostRanks)) {
+  if (absl::Status shape = CheckJsonShape(text); !shape.ok()) return shape;
+  try {
+    return ReadDocument(json::parse(text, nullptr, true, /*ignore_comments=*/true));
+  } catch (const std::invalid_argument& error) {
+    return absl::InvalidArgumentError(error.what());
+  } catch (const json::exception& error) {
+    // Without the library's error id in front, and the raw input behind.
+    std::string_view message = error.what();
+    message.remove_prefix(message.find(' ') + 1);
     return absl::InvalidArgumentError(
-        absl::StrCat("host_all_reduce is for 2 to ", kMostHostRanks, " ranks"));
+        message.substr(0, message.find("; last read")).substr(0, 200));
   }
-  profile.measured_under = *std::move(fingerprint);
-  for (const json& object : *rules) {
-    const absl::StatusOr<Rule> rule = ReadRule(object, profile.rules.size() + 1);
-    if (!rule.ok()) return rule.status();
-    profile.rules.push_back(*rule);
-  }
-  return profile;
 }
 
 std::string ProfileToJson(const Profile& profile) {

@@ -17,7 +17,7 @@ std::string NamedProfile();
 // Empty for a user with no home.
 std::string StoreDirectory();
 
-// One name for each set of circumstances, so that hosts with a common home keep their own.
+// One name for each fingerprint, so that hosts with a common home keep their own.
 std::string PathInStore(const Fingerprint& measured_under);
 
 // The files in the store, the newest first. None when NCCL_GATE_PROFILE is set.
