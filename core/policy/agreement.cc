@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -18,7 +19,7 @@ constexpr const char* kMnnvl = "NCCL_MNNVL_ENABLE";
 // The values of each switch, the one that turns most off first. No level is above NCCL's default.
 struct OffSwitch {
   const char* name;
-  std::array<const char*, 5> values;
+  std::array<std::string_view, 5> values;
 };
 constexpr OffSwitch kOffSwitches[] = {{kCuMem, {"0"}},
                                       {"NCCL_CUMEM_HOST_ENABLE", {"0"}},
@@ -30,10 +31,8 @@ constexpr OffSwitch kOffSwitches[] = {{kCuMem, {"0"}},
                                       {kMnnvl, {"0"}}};
 
 bool TurnsOff(std::string_view name, std::string_view value) {
-  return std::any_of(std::begin(kOffSwitches), std::end(kOffSwitches), [&](const OffSwitch& off) {
-    return off.name == name &&
-           std::any_of(off.values.begin(), off.values.end(),
-                       [&](const char* known) { return known != nullptr && known == value; });
+  return std::ranges::any_of(kOffSwitches, [&](const OffSwitch& off) {
+    return off.name == name && !value.empty() && std::ranges::count(off.values, value) != 0;
   });
 }
 
@@ -42,7 +41,7 @@ std::string_view ValueOf(const PeerInfo& peer, std::string_view name) {
   return found == peer.values.end() ? std::string_view() : found->second;
 }
 
-// Seen to hang or fail. Of the others, that is only read from NCCL's source.
+// A difference in these was seen to hang or fail. For the rest, only NCCL's source suggests so.
 bool IsFatal(std::string_view name, bool within_a_host) {
   return name == compared::kRelease || name == compared::kJobSize || name == "NCCL_PROTO" ||
          name == "NCCL_ALGO" || (name == kCuMem && within_a_host);
@@ -59,11 +58,9 @@ struct Groups {
   }
 
   bool UseMultiNodeNvlink() const {
-    return hosts.size() > 1 &&
-           std::all_of(job.begin(), job.end(),
-                       [](const PeerInfo* peer) { return peer->in_clique; }) &&
-           std::any_of(job.begin(), job.end(),
-                       [](const PeerInfo* peer) { return ValueOf(*peer, kMnnvl) != "0"; });
+    return hosts.size() > 1 && std::ranges::all_of(job, &PeerInfo::in_clique) &&
+           std::ranges::any_of(job,
+                               [](const PeerInfo* peer) { return ValueOf(*peer, kMnnvl) != "0"; });
   }
 
   // Whether hosts must share this value, and not only the ranks of each.
@@ -86,16 +83,14 @@ std::string JoinSome(const std::vector<std::string>& items, size_t most) {
 
 std::vector<int> RanksOf(const PeerGroup& group) {
   std::vector<int> ranks(group.size());
-  std::transform(group.begin(), group.end(), ranks.begin(),
-                 [](const PeerInfo* peer) { return peer->rank; });
+  std::ranges::transform(group, ranks.begin(), &PeerInfo::rank);
   return ranks;
 }
 
 std::string DescribeGroup(const PeerGroup& group) {
   std::vector<std::string> hosts;
   for (const PeerInfo* peer : group) {
-    if (hosts.size() < 4 && std::count(hosts.begin(), hosts.end(), peer->host) == 0)
-      hosts.push_back(peer->host);
+    if (hosts.size() < 4 && std::ranges::count(hosts, peer->host) == 0) hosts.push_back(peer->host);
   }
   return absl::StrCat(DescribeRanks(RanksOf(group)), " (", JoinSome(hosts, 3), ")");
 }
@@ -106,8 +101,7 @@ std::optional<Difference> CompareValue(const PeerGroup& group, std::string_view 
   for (const PeerInfo* peer : group) by_value[ValueOf(*peer, name)].push_back(peer);
   if (by_value.size() < 2) return std::nullopt;
   std::vector<std::pair<std::string_view, PeerGroup>> sides(by_value.begin(), by_value.end());
-  std::stable_sort(sides.begin(), sides.end(),
-                   [](const auto& a, const auto& b) { return a.second.size() < b.second.size(); });
+  std::ranges::stable_sort(sides, {}, [](const auto& side) { return side.second.size(); });
   // The smallest two, and the largest.
   const size_t values = sides.size();
   if (values > 3) sides.erase(sides.begin() + 2, sides.end() - 1);
@@ -125,12 +119,12 @@ class Reconciler {
  public:
   explicit Reconciler(Peers& peers) : peers_(peers) {}
 
-  void Impose(const PeerGroup& group, const char* name, const char* value,
+  void Impose(const PeerGroup& group, const char* name, std::string_view value,
               const std::string& reason) {
     const auto lacks_it = [&](const PeerInfo* peer) { return ValueOf(*peer, name) != value; };
-    // A change for only some would part the ranks further.
-    if (std::any_of(group.begin(), group.end(),
-                    [&](const PeerInfo* peer) { return lacks_it(peer) && peer->is_frozen; }))
+    // If one rank can no longer change, changing the others would only add a difference.
+    if (std::ranges::any_of(
+            group, [&](const PeerInfo* peer) { return lacks_it(peer) && peer->is_frozen; }))
       return;
     for (const PeerInfo* member : group) {
       if (!lacks_it(member)) continue;
@@ -147,11 +141,10 @@ class Reconciler {
   }
 
   void FollowWeakest(const PeerGroup& group, const OffSwitch& off) {
-    for (const char* value : off.values) {
-      if (value == nullptr) return;
-      const auto weakest = std::find_if(group.begin(), group.end(), [&](const PeerInfo* peer) {
-        return ValueOf(*peer, off.name) == value;
-      });
+    for (const std::string_view value : off.values) {
+      if (value.empty()) return;
+      const auto weakest = std::ranges::find_if(
+          group, [&](const PeerInfo* peer) { return ValueOf(*peer, off.name) == value; });
       if (weakest == group.end()) continue;
       return Impose(group, off.name, value,
                     absl::StrCat(DescribeRank(**weakest), " has ", off.name, "=", value));
@@ -161,10 +154,10 @@ class Reconciler {
   std::map<int, std::vector<Concession>> concessions;
 
  private:
-  void Concede(PeerInfo& peer, const std::string& name, const std::string& value,
+  void Concede(PeerInfo& peer, const std::string& name, std::string_view value,
                const std::string& reason) {
     peer.values[name] = value;
-    concessions[peer.rank].push_back({name, value, reason});
+    concessions[peer.rank].push_back({name, std::string(value), reason});
   }
 
   Peers& peers_;
@@ -193,7 +186,7 @@ std::vector<int> RanksNotIn(const Peers& peers, int ranks) {
 }
 
 std::vector<Difference> Compare(const Peers& peers) {
-  // Only known names count, so that no rank's info can make this slow.
+  // Only known names are compared, so that a peer that sends many cannot make this slow.
   std::vector<std::string_view> names = {compared::kRelease, compared::kJobSize};
   for (const SettingEntry& setting : kNcclSettings) {
     if (setting.agreement != Agreement::kNone) names.emplace_back(setting.name);
@@ -210,8 +203,7 @@ std::vector<Difference> Compare(const Peers& peers) {
     }
     if (found) differences.push_back(*std::move(found));
   }
-  std::stable_partition(differences.begin(), differences.end(),
-                        [](const Difference& entry) { return entry.is_fatal; });
+  std::ranges::stable_sort(differences, std::greater(), &Difference::is_fatal);
   return differences;
 }
 
@@ -227,12 +219,11 @@ Settlement Settle(Peers& peers) {
   Reconciler reconciler(peers);
   if (groups.UseMultiNodeNvlink()) {
     // Doing without it costs less than doing without cuMem or P2P on every host.
-    const auto unfit =
-        std::find_if(groups.job.begin(), groups.job.end(), [&](const PeerInfo* peer) {
-          return peer->lacks_imex || ValueOf(*peer, kMnnvl) == "0" ||
-                 ValueOf(*peer, kCuMem) != ValueOf(*groups.job[0], kCuMem) ||
-                 ValueOf(*peer, "NCCL_P2P_DISABLE") != ValueOf(*groups.job[0], "NCCL_P2P_DISABLE");
-        });
+    const auto unfit = std::ranges::find_if(groups.job, [&](const PeerInfo* peer) {
+      return peer->lacks_imex || ValueOf(*peer, kMnnvl) == "0" ||
+             ValueOf(*peer, kCuMem) != ValueOf(*groups.job[0], kCuMem) ||
+             ValueOf(*peer, "NCCL_P2P_DISABLE") != ValueOf(*groups.job[0], "NCCL_P2P_DISABLE");
+    });
     if (unfit != groups.job.end()) {
       reconciler.Impose(groups.job, kMnnvl, "0",
                         (*unfit)->lacks_imex ? DescribeRank(**unfit) + " has no IMEX channel"

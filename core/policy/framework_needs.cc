@@ -9,7 +9,7 @@ namespace nccl_gate {
 namespace {
 
 bool IsAmong(const std::vector<int>& gpus, int index) {
-  return gpus.empty() || std::find(gpus.begin(), gpus.end(), index) != gpus.end();
+  return gpus.empty() || std::ranges::count(gpus, index) != 0;
 }
 
 std::optional<Lack> LackOfGpu(const Gpu& gpu, int index, unsigned needs) {

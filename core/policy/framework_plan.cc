@@ -15,7 +15,7 @@
 namespace nccl_gate {
 namespace {
 
-struct Deed {
+struct Edit {
   const char* verb;  // One that takes a plain -s.
   std::string object;
   std::string consequence;
@@ -60,25 +60,25 @@ class ProgramPlanner {
     return found == variables_.end() ? "" : found->second;
   }
 
-  // Words it so that the reader can tell what has been done from what is left to do.
-  ProgramChange& Add(const Lack& lack, const Deed& deed) {
-    const std::string order = absl::StrCat(deed.verb, " ", deed.object);
+  // The wording tells the reader whether the gate has made the change or has left it to them.
+  ProgramChange& Add(const Lack& lack, const Edit& edit) {
+    const std::string order = absl::StrCat(edit.verb, " ", edit.object);
     ProgramChange change{.finding = {lack.cause, lack.evidence}, .is_warning = true};
     std::string& text = change.finding.action;
-    if (deed.must_agree && program_.spans_hosts) {
+    if (edit.must_agree && program_.spans_hosts) {
       text = absl::StrCat("you need to ", order, " on every host");
-    } else if (mode_ == Mode::kStrict && deed.is_against_user) {
+    } else if (mode_ == Mode::kStrict && edit.is_against_user) {
       text = absl::StrCat("you need to ", order);
       change.action = ProgramAction::kRefuse;
-    } else if (!deed.is_in_reach) {
+    } else if (!edit.is_in_reach) {
       text = absl::StrCat("you need to ", order, " yourself");
     } else if (mode_ == Mode::kReport) {
       text = absl::StrCat("the gate would ", order, " (not done: the mode is report)");
-      change.is_warning = deed.is_against_user;
+      change.is_warning = edit.is_against_user;
     } else {
-      text = absl::StrCat("the gate ", deed.verb, "s ", deed.object, ": ", deed.consequence);
+      text = absl::StrCat("the gate ", edit.verb, "s ", edit.object, ": ", edit.consequence);
       change.action = ProgramAction::kApply;
-      change.is_warning = deed.is_against_user;
+      change.is_warning = edit.is_against_user;
     }
     return plan_.changes.emplace_back(std::move(change));
   }
@@ -141,24 +141,24 @@ class ProgramPlanner {
       lack = Lack{cause, absl::StrCat(cause->summary, ", which later releases can")};
     }
     if (!lack) return;
-    Deed deed{.verb = "set",
+    Edit edit{.verb = "set",
               .object = SpellingOf(path),
               .consequence = "a slower path does this work",
               // Every host has the same vLLM, and so the same bug.
               .must_agree = !path.is_allocator && lack->cause != Cause("vllm-symm-mem-graph"),
               .is_against_user = path.is_allocator};
     if (path.kind == SwitchKind::kArgument) {
-      deed.verb = path.is_negative() ? "add" : "drop";
-      deed.is_in_reach = program_.can_edit_arguments;
+      edit.verb = path.is_negative() ? "add" : "drop";
+      edit.is_in_reach = program_.can_edit_arguments;
     } else if (path.kind == SwitchKind::kCompilerPass) {
-      deed.verb = "add";
-      deed.is_in_reach = program_.can_edit_arguments && program_.can_edit_passes;
+      edit.verb = "add";
+      edit.is_in_reach = program_.can_edit_arguments && program_.can_edit_passes;
     }
     if (path.is_allocator) {
       lack->cause = Cause("allocator-unsupported");
-      deed.consequence = "the server runs, but cannot give up its GPU memory to sleep";
+      edit.consequence = "the server runs, but cannot give up its GPU memory to sleep";
     }
-    Add(*lack, deed).turns_off = &path;
+    Add(*lack, edit).turns_off = &path;
   }
 
   // Custom all-reduces that allocate PyTorch's symmetric memory ask for multicast along with it.

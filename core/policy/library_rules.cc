@@ -15,13 +15,12 @@ int CudaMajor(int version) { return version / 1000; }
 
 // Machine code runs on later GPUs of its own generation only.
 bool HasMachineCode(const Library& library, int gpu) {
-  return std::any_of(library.architectures.begin(), library.architectures.end(),
-                     [&](int built) { return built / 10 == gpu / 10 && built <= gpu; });
+  return std::ranges::any_of(library.architectures,
+                             [&](int built) { return built / 10 == gpu / 10 && built <= gpu; });
 }
 
 bool HasPtx(const Library& library, int gpu) {
-  return std::any_of(library.ptx_architectures.begin(), library.ptx_architectures.end(),
-                     [&](int built) { return built <= gpu; });
+  return std::ranges::any_of(library.ptx_architectures, [&](int built) { return built <= gpu; });
 }
 
 // The CUDA generation of the wheel to install: the library's own, if driver and GPUs allow it.
@@ -38,8 +37,8 @@ int WheelGeneration(const Machine& machine, const Library& library) {
 
 std::string InstallCommand(const Machine& machine, const Library& library) {
   const int generation = WheelGeneration(machine, library);
-  const bool has_maxwell = std::any_of(machine.gpus.begin(), machine.gpus.end(),
-                                       [](const Gpu& gpu) { return gpu.architecture / 10 == 5; });
+  const bool has_maxwell =
+      std::ranges::any_of(machine.gpus, [](const Gpu& gpu) { return gpu.architecture / 10 == 5; });
   // Never older than what is there: the program may need that release's functions.
   const std::string release =
       generation < 12 ? ""

@@ -1,5 +1,6 @@
 // Rules on how GPUs reach each other.
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
@@ -11,10 +12,6 @@ namespace nccl_gate {
 namespace {
 
 constexpr const char* kCostOfNoP2p = "GPUs exchange data through host memory, which is slower";
-
-bool AnyLink(const Planner& planner, auto holds) {
-  return std::any_of(planner.machine.links.begin(), planner.machine.links.end(), holds);
-}
 
 std::optional<Reach> ReachOfLevel(const Planner& planner, const std::string& level) {
   struct Named {
@@ -48,7 +45,7 @@ const char* LevelName(Path path) {
 
 // NCCL looks for NVLS routes only there, so elsewhere forcing it on does no harm.
 bool IsHopperOnNvSwitch(const Planner& planner) {
-  return AnyLink(planner, [](const Link& link) { return link.path == Path::kNvl; }) &&
+  return planner.AnyLink([](const Link& link) { return link.path == Path::kNvl; }) &&
          planner.AllGpus(
              [](const Gpu& gpu) { return gpu.architecture >= 90 && !gpu.nvlink_bridged; });
 }
@@ -60,8 +57,8 @@ std::string DescribeBreakage(const Link& link) {
 
 void PlanWindows(Planner& planner) {
   const std::vector<Link>& links = planner.machine.links;
-  const auto broken = std::find_if(links.begin(), links.end(),
-                                   [](const Link& link) { return link.p2p.trial.broken(); });
+  const auto broken =
+      std::ranges::find_if(links, [](const Link& link) { return link.p2p.trial.broken(); });
   if (broken == links.end() || !planner.NcclFrom(nccl::since::kWindowsIgnoreP2pSettings) ||
       !WindowsMapEveryPeer(planner)) {
     return;
@@ -83,11 +80,10 @@ void PlanMulticast(Planner& planner) {
   const Switch off{"NCCL_NVLS_ENABLE", "0", "large reductions do without the NVSwitch's help"};
   if (planner.machine.multicast.broken()) {
     planner.TurnOff(Cause("multicast-broken"), planner.machine.multicast.Describe(), off, forced);
-  } else if (planner.AnyGpu([](const Gpu& gpu) { return gpu.multicast_claimed; })) {
+  } else if (planner.AnyGpu(&Gpu::multicast_claimed)) {
     // NVLS allocates with cuMem whatever NCCL_CUMEM_ENABLE says.
-    std::optional<std::string> evidence = planner.Breakage(kVmm);
-    if (!evidence) evidence = planner.Breakage(kFdHandles);
-    if (evidence) planner.TurnOff(Cause("vmm-broken"), *evidence, off, forced);
+    if (const auto evidence = planner.CuMemBreakage())
+      planner.TurnOff(Cause("vmm-broken"), *evidence, off, forced);
   } else if (forced && IsHopperOnNvSwitch(planner)) {
     planner.TurnOff(Cause("multicast-broken"), "the GPUs report that they lack multicast", off,
                     true);
@@ -98,12 +94,12 @@ void PlanFabric(Planner& planner) {
   const int64_t setting = planner.Effective("NCCL_MNNVL_ENABLE");
   const std::optional<std::string> evidence = planner.Breakage(kFabricHandles);
   if (setting == 0 || !evidence || !planner.UsesCuMem() ||
-      !planner.AnyGpu([](const Gpu& gpu) { return gpu.in_fabric_clique; })) {
+      !planner.AnyGpu(&Gpu::in_fabric_clique)) {
     return;
   }
   // NCCL looks for the channel only in a job that leaves this host's NVLinks.
   const bool is_nvlinked =
-      !AnyLink(planner, [](const Link& link) { return link.path != Path::kNvl; });
+      !planner.AnyLink([](const Link& link) { return link.path != Path::kNvl; });
   // Other hosts may have their channel, so this is not for one host to turn off.
   planner.plan.Add(
       setting == 1  ? Handling::kRefuse
@@ -117,7 +113,7 @@ void PlanIpc(Planner& planner) {
   const std::optional<std::string> evidence = planner.Breakage(kLegacyIpc);
   const Machine& machine = planner.machine;
   const bool has_no_p2p = !machine.links.empty() && machine.host_gpus <= std::ssize(machine.gpus) &&
-                          !AnyLink(planner, [](const Link& link) { return link.p2p.claimed; });
+                          !planner.AnyLink([](const Link& link) { return link.p2p.claimed; });
   if (!evidence || planner.UsesCuMem() || has_no_p2p || !ReachOfP2p(planner).farthest) return;
   // Ranks of one process export their buffers too, but never import them.
   const bool export_fails = planner.AnyGpu([](const Gpu& gpu) {
@@ -166,8 +162,7 @@ void PlanP2p(Planner& planner) {
 
 Reach ReachOfP2p(const Planner& planner) {
   if (planner.Effective("NCCL_P2P_DISABLE") == 1) return {};
-  const UserSetting* level = planner.user.Find("NCCL_P2P_LEVEL");
-  return (level == nullptr ? std::nullopt : ReachOfLevel(planner, level->value))
+  return ReachOfLevel(planner, planner.user.Value("NCCL_P2P_LEVEL"))
       .value_or(Reach{planner.machine.amd_cpu ? Path::kSys : Path::kPxb});
 }
 

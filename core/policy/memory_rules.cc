@@ -19,17 +19,15 @@ void PlanPools(Planner& planner) {
     evidence = planner.Denial(kPools, "memory pools");
   }
   if (!evidence) return;
-  planner.plan.repairs.insert(Repair::kMemoryPools);
-  planner.plan.Add(Handling::kRepair,
-                   {Cause("no-memory-pools"), *evidence,
-                    "emulating memory pools for NCCL: collectives are untouched"});
+  planner.AddRepair(Repair::kMemoryPools,
+                    {Cause("no-memory-pools"), *evidence,
+                     "emulating memory pools for NCCL: collectives are untouched"});
 }
 
 void PlanVmm(Planner& planner) {
   if (!planner.UsesCuMem()) return;
   const bool forced = planner.Effective("NCCL_CUMEM_ENABLE") > 0;
-  std::optional<std::string> evidence = planner.Breakage(kVmm);
-  if (!evidence) evidence = planner.Breakage(kFdHandles);
+  std::optional<std::string> evidence = planner.CuMemBreakage();
   const bool works_anyway =
       forced && planner.AllGpus([](const Gpu& gpu) { return gpu.features[kVmm].trial.works(); });
   // Each rank would go by its own GPU's attribute, and they would misread each other's handles.

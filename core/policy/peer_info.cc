@@ -8,8 +8,7 @@ namespace nccl_gate {
 namespace {
 
 PeerInfo::Values EffectiveValues(const Facts& facts, const UserSettings& user, const Plan& plan) {
-  Planner planner(facts, user);
-  planner.plan = plan;
+  const Planner planner(facts, user, plan);
   PeerInfo::Values values;
   for (const SettingEntry& entry : kNcclSettings) {
     if (entry.agreement == Agreement::kNone || planner.NcclBefore(entry.since)) continue;

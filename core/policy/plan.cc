@@ -13,8 +13,7 @@ const char* SeverityOf(Handling handling) {
 void Plan::Add(Handling handling, Finding finding) {
   if (skipped.contains(finding.cause)) return;
   const auto less_serious =
-      std::find_if(findings.begin(), findings.end(),
-                   [&](const PlannedFinding& other) { return other.handling > handling; });
+      std::ranges::upper_bound(findings, handling, {}, &PlannedFinding::handling);
   findings.insert(less_serious, {std::move(finding), handling});
 }
 
@@ -26,7 +25,7 @@ Verdict Plan::verdict() const {
 }
 
 bool Plan::StrictRefuses(bool spans_hosts) const {
-  return std::any_of(findings.begin(), findings.end(), [&](const PlannedFinding& entry) {
+  return std::ranges::any_of(findings, [&](const PlannedFinding& entry) {
     return entry.handling != Handling::kRepair &&
            (spans_hosts || entry.handling != Handling::kWarnAcrossHosts);
   });

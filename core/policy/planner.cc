@@ -45,6 +45,12 @@ void Planner::TurnOff(Cause cause, const std::string& evidence, const Switch& ch
            {cause, evidence, absl::StrCat(action, ": ", change.cost)});
 }
 
+void Planner::AddRepair(Repair repair, Finding finding) {
+  if (plan.skipped.contains(finding.cause)) return;
+  plan.repairs.insert(repair);
+  plan.Add(Handling::kRepair, std::move(finding));
+}
+
 bool Planner::UsesCuMem() const {
   constexpr int64_t kAutomatic = -2;
   const int64_t value = Effective("NCCL_CUMEM_ENABLE");

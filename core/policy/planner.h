@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "core/policy/policy.h"
 #include "core/settings/table.h"
@@ -18,8 +19,11 @@ struct Switch {
 
 class Planner {
  public:
-  Planner(const Facts& all_facts, const UserSettings& user_settings)
-      : facts(all_facts), machine(all_facts.machine), user(user_settings) {}
+  Planner(const Facts& all_facts, const UserSettings& user_settings, Plan so_far = {})
+      : facts(all_facts),
+        machine(all_facts.machine),
+        user(user_settings),
+        plan(std::move(so_far)) {}
 
   // Both are false when the version is not known.
   bool NcclFrom(int version) const { return facts.library && facts.library->version >= version; }
@@ -30,19 +34,23 @@ class Planner {
   // The value that NCCL will see, given the plan so far.
   int64_t Effective(Setting setting) const;
 
-  bool AnyGpu(auto holds) const {
-    return std::any_of(machine.gpus.begin(), machine.gpus.end(), holds);
-  }
-  bool AllGpus(auto holds) const {
-    return std::all_of(machine.gpus.begin(), machine.gpus.end(), holds);
-  }
+  bool AnyGpu(auto holds) const { return std::ranges::any_of(machine.gpus, holds); }
+  bool AllGpus(auto holds) const { return std::ranges::all_of(machine.gpus, holds); }
+  bool AnyLink(auto holds) const { return std::ranges::any_of(machine.links, holds); }
   // "on GPU 1 (NAME), cuMemCreate fails ...", for the first GPU on which the feature is broken.
   std::optional<std::string> Breakage(GpuFeature feature) const;
+  // The same for the two features that NCCL's cuMem allocations need.
+  std::optional<std::string> CuMemBreakage() const {
+    return Breakage(kVmm) ? Breakage(kVmm) : Breakage(kFdHandles);
+  }
   // "GPU 1 (NAME) reports that it lacks WHAT", for the first GPU that does not claim the feature.
   std::optional<std::string> Denial(GpuFeature feature, const char* what) const;
 
   // `against_user`: the user asked for the very thing that is turned off.
   void TurnOff(Cause cause, const std::string& evidence, const Switch& change, bool against_user);
+
+  // Plans the repair, unless NCCL_GATE_SKIP names the finding's cause.
+  void AddRepair(Repair repair, Finding finding);
 
   bool UsesCuMem() const;
   bool UsesCuMemHost() const;
@@ -54,11 +62,16 @@ class Planner {
   uint64_t tuned_buffer_bytes = 0;  // What a profile adds for each rank and communicator.
 };
 
+// A finding whose action is the catalogue's remedy.
+inline Finding WithRemedy(Cause cause, std::string evidence) {
+  return {cause, std::move(evidence), std::string(cause->remedy)};
+}
+
 // Each runs the rules of one file. Later rules depend on what earlier ones turn off.
 void PlanMemory(Planner& planner);
 void PlanLinks(Planner& planner);
 void PlanSharedMemory(Planner& planner);
-void PlanSpilling(Planner& planner);  // The part of that which depends on the buffers.
+void PlanSpilling(Planner& planner);  // The rule among those that depends on the buffers' size.
 void PlanProcess(Planner& planner);
 void PlanSetup(Planner& planner);
 

@@ -11,7 +11,7 @@ Plan MakePlan(const Facts& facts, const UserSettings& user) {
   planner.plan.skipped = SkipsIn(user).causes;
   ListUnchecked(planner);
   const auto refuse = [&](Cause cause, const Outcome& outcome) {
-    planner.plan.Add(Handling::kRefuse, {cause, outcome.Describe(), std::string(cause->remedy)});
+    planner.plan.Add(Handling::kRefuse, WithRemedy(cause, outcome.Describe()));
   };
   if (facts.machine.driver.broken()) {
     refuse(CauseOfDriverFailure(facts.machine.driver), facts.machine.driver);
@@ -30,13 +30,6 @@ Plan MakePlan(const Facts& facts, const UserSettings& user) {
   for (const auto rule : {PlanMemory, PlanLinks, PlanSharedMemory, PlanProcess, PlanSetup}) {
     rule(planner);
   }
-  // In the order of Repair.
-  constexpr Cause kRepaired[] = {Cause("no-memory-pools"), Cause("shm-too-small"),
-                                 Cause("memlock-low"), Cause("stack-unlimited")};
-  static_assert(std::size(kRepaired) == kRepairNames.size());
-  std::erase_if(planner.plan.repairs, [&](Repair repair) {
-    return planner.plan.skipped.contains(kRepaired[static_cast<int>(repair)]);
-  });
   return std::move(planner.plan);
 }
 

@@ -21,13 +21,11 @@ void PlanMemlock(Planner& planner) {
   const std::string evidence = absl::StrCat("there are RDMA devices, and only ", FormatBytes(soft),
                                             " of memory may be locked");
   if (process.memlock_hard.value_or(UINT64_MAX) > soft) {
-    planner.plan.repairs.insert(Repair::kMemlock);
-    planner.plan.Add(Handling::kRepair, {Cause("memlock-low"), evidence,
+    planner.AddRepair(Repair::kMemlock, {Cause("memlock-low"), evidence,
                                          "raising the soft limit to the hard one: no cost"});
   }
   if (process.memlock_hard.value_or(kEnough) < kEnough) {
-    planner.plan.Add(Handling::kWarn,
-                     {Cause("memlock-low"), evidence, std::string(Cause("memlock-low")->remedy)});
+    planner.plan.Add(Handling::kWarn, WithRemedy(Cause("memlock-low"), evidence));
   }
 }
 
@@ -37,13 +35,12 @@ void PlanThreadStack(Planner& planner) {
       planner.NcclFrom(nccl::since::kOwnThreadStack)) {
     return;
   }
-  planner.plan.repairs.insert(Repair::kThreadStack);
-  planner.plan.Add(Handling::kRepair,
-                   {Cause("stack-unlimited"),
-                    absl::StrCat("with `ulimit -s unlimited` new threads get a stack of ",
-                                 FormatBytes(process.thread_stack)),
-                    absl::StrCat("raising that to ", FormatBytes(kRepairedThreadStack),
-                                 ": only address space")});
+  planner.AddRepair(Repair::kThreadStack,
+                    {Cause("stack-unlimited"),
+                     absl::StrCat("with `ulimit -s unlimited` new threads get a stack of ",
+                                  FormatBytes(process.thread_stack)),
+                     absl::StrCat("raising that to ", FormatBytes(kRepairedThreadStack),
+                                  ": only address space")});
 }
 
 void PlanInterfaces(Planner& planner) {
@@ -52,8 +49,7 @@ void PlanInterfaces(Planner& planner) {
   const UserSetting* filter = planner.user.Find("NCCL_SOCKET_IFNAME");
   // NCCL disregards a value of a single character.
   if (filter != nullptr && filter->value.size() < 2) filter = nullptr;
-  const UserSetting* family_setting = planner.user.Find("NCCL_SOCKET_FAMILY");
-  const std::string family = family_setting == nullptr ? "" : family_setting->value;
+  const std::string family = planner.user.Value("NCCL_SOCKET_FAMILY");
 
   std::vector<std::string_view> usable;
   for (const Interface& interface : *interfaces) {

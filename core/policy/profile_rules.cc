@@ -1,5 +1,6 @@
 #include "core/policy/profile_rules.h"
 
+#include <algorithm>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -18,14 +19,9 @@ constexpr const char* kOtherSpeedVariables[] = {
     "NCCL_PROTO",        "NCCL_SOCKET_NTHREADS",  "NCCL_NSOCKS_PERTHREAD",
     "NCCL_GATE_NET_SHM", "NCCL_GATE_NET_THREADS", "NCCL_GATE_NET_STREAMS"};
 
-std::string UserValue(const UserSettings& user, std::string_view name) {
-  const UserSetting* setting = user.Find(name);
-  return setting == nullptr ? "" : setting->value;
-}
-
 std::string ListVariables(const UserSettings& user, std::span<const char* const> names,
                           std::string list = "") {
-  for (const char* name : names) tuner::AppendVariable(list, name, UserValue(user, name));
+  for (const char* name : names) tuner::AppendVariable(list, name, user.Value(name));
   return list;
 }
 
@@ -66,9 +62,8 @@ std::string DescribeTopology(const Machine& machine) {
 // Empty if every pair that NCCL would use at that level is proven to work.
 std::string DoubtAboutLevel(const Machine& machine, Path level) {
   if (machine.links.empty()) return "this process sees no pair of GPUs";
-  for (const Gpu& gpu : machine.gpus) {
-    if (gpu.in_fabric_clique) return "the level also binds the other hosts of an NVLink domain";
-  }
+  if (std::ranges::any_of(machine.gpus, &Gpu::in_fabric_clique))
+    return "the level also binds the other hosts of an NVLink domain";
   for (const Link& link : machine.links) {
     const bool is_used = link.p2p.claimed && (link.path <= level || link.path == Path::kUnknown);
     if (!is_used || link.p2p.trial.works()) continue;
@@ -80,8 +75,8 @@ std::string DoubtAboutLevel(const Machine& machine, Path level) {
 }
 
 bool AreAllAlike(const Machine& machine) {
-  const auto differ = [](const Link& a, const Link& b) { return KindOf(a) != KindOf(b); };
-  return std::ranges::adjacent_find(machine.links, differ) == machine.links.end() &&
+  return std::ranges::adjacent_find(machine.links, std::not_equal_to(), KindOf) ==
+             machine.links.end() &&
          std::ranges::adjacent_find(machine.gpus, std::not_equal_to(), &Gpu::name) ==
              machine.gpus.end();
 }
@@ -103,7 +98,7 @@ std::string DescribeDevices(const Machine& machine, const std::vector<int>& gpus
   });
 }
 
-// It was measured on some of the GPUs, which differ, and does not say on which.
+// Whether it was measured on only some of the GPUs, which differ, and does not say on which.
 bool HasUnknownDevices(const tuner::Profile& profile, const Machine& machine) {
   const std::optional<tuner::Fingerprint>& measured = profile.measured_under;
   return measured && measured->nodes == 1 && measured->devices.empty() &&
@@ -112,7 +107,7 @@ bool HasUnknownDevices(const tuner::Profile& profile, const Machine& machine) {
 
 std::string FindMismatch(const tuner::Profile& profile, const Machine& machine,
                          const UserSettings& user, tuner::Fingerprint here, size_t& differences) {
-  const std::string tuner_plugin = UserValue(user, "NCCL_TUNER_PLUGIN");
+  const std::string tuner_plugin = user.Value("NCCL_TUNER_PLUGIN");
   if (!tuner_plugin.empty() && !tuner::NamesGateTuner(tuner_plugin))
     return "NCCL_TUNER_PLUGIN is set; name that tuner in NCCL_GATE_VENDOR_TUNER instead";
   if (!profile.measured_under) return "";
@@ -157,7 +152,7 @@ tuner::Fingerprint FingerprintOf(const Facts& facts, const UserSettings& user, c
   std::string variables =
       ListVariables(user, kOtherSpeedVariables, ListVariables(user, kChannelVariables));
   variables = ListVariables(user, tuner::kAllocationVariables, variables);
-  if (!UserValue(user, "NCCL_GRAPH_FILE").empty())
+  if (!user.Value("NCCL_GRAPH_FILE").empty())
     tuner::AppendVariable(variables, "NCCL_GRAPH_FILE", "(a file)");
   return {.nccl = FormatNcclVersion(facts.library ? facts.library->version : 0),
           .gpus = absl::StrJoin(models, " + "),
@@ -289,8 +284,7 @@ void WidenForProfiles(std::span<const SharedProfile> files, const UserSettings& 
 
 std::vector<std::string> P2pLevelsToTry(const Facts& facts, const UserSettings& user,
                                         const Plan& plan) {
-  Planner planner(facts, user);
-  planner.plan = plan;
+  const Planner planner(facts, user, plan);
   const Machine& machine = facts.machine;
   // On AMD, NCCL crosses host bridges by itself only between two GPUs.
   if (!ReachOfP2p(planner).farthest || UserHasChosen(user, tuner::kP2pLevel) ||
@@ -300,8 +294,7 @@ std::vector<std::string> P2pLevelsToTry(const Facts& facts, const UserSettings& 
   std::vector<std::string> levels;
   for (const Path level : {Path::kPhb, Path::kSys}) {
     const bool adds_a_pair =
-        std::any_of(machine.links.begin(), machine.links.end(),
-                    [&](const Link& link) { return link.p2p.claimed && link.path == level; });
+        planner.AnyLink([&](const Link& link) { return link.p2p.claimed && link.path == level; });
     if (adds_a_pair && DoubtAboutLevel(machine, level).empty())
       levels.emplace_back(kPathNames[static_cast<int>(level)]);
   }
@@ -311,17 +304,13 @@ std::vector<std::string> P2pLevelsToTry(const Facts& facts, const UserSettings& 
 std::string WhyTuningMayPay(const Facts& facts, const UserSettings& user, const Plan& plan) {
   if (!P2pLevelsToTry(facts, user, plan).empty())
     return "P2P works across the host bridges here, and NCCL leaves it unused";
-  Planner planner(facts, user);
-  planner.plan = plan;
+  const Planner planner(facts, user, plan);
   const std::optional<Path> reach = ReachOfP2p(planner).farthest;
-  const std::vector<Link>& links = facts.machine.links;
-  if (std::any_of(links.begin(), links.end(),
-                  [&](const Link& link) { return !reach || !link.p2p.usable(); })) {
+  if (planner.AnyLink([&](const Link& link) { return !reach || !link.p2p.usable(); })) {
     return "the GPUs exchange data through host memory, over few channels";
   }
-  const bool has_pcie = std::any_of(links.begin(), links.end(), [](const Link& link) {
-    return link.path != Path::kNvl && link.path != Path::kUnknown;
-  });
+  const bool has_pcie = planner.AnyLink(
+      [](const Link& link) { return link.path != Path::kNvl && link.path != Path::kUnknown; });
   return has_pcie ? "the GPUs are linked by PCIe, where NCCL opens few channels" : "";
 }
 

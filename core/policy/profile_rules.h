@@ -12,7 +12,7 @@
 
 namespace nccl_gate {
 
-// What a profile measured in this process would be tied to, bar the counts of ranks and nodes.
+// The fingerprint of a profile measured in this process, without the counts of ranks and nodes.
 // `net_plugin` names the one that NCCL will load.
 tuner::Fingerprint FingerprintOf(const Facts& facts, const UserSettings& user, const Plan& plan,
                                  const std::string& net_plugin);
@@ -21,7 +21,7 @@ struct JudgedProfile {
   SharedProfile file;
   tuner::Profile profile;
   std::string mismatch;  // Why it does not apply here. Empty if it does, given its number of ranks.
-  size_t differences = 0;  // Those of its fingerprint.
+  size_t differences = 0;  // How many parts of its fingerprint differ from this process's.
 };
 
 JudgedProfile JudgeProfile(const SharedProfile& file, const Machine& machine,

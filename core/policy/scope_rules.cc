@@ -1,5 +1,7 @@
 // Rules on what is tried, and on what is left unverified.
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -35,17 +37,13 @@ bool IsUnverified(const Outcome& outcome) {
 
 Skips SkipsIn(const UserSettings& user) {
   Skips skips;
-  const UserSetting* list = user.Find("NCCL_GATE_SKIP");
-  if (list == nullptr) return skips;
+  const std::string list = user.Value("NCCL_GATE_SKIP");
   for (const std::string_view word :
-       absl::StrSplit(list->value, absl::ByAnyChar(", \t\r"), absl::SkipEmpty())) {
-    const std::string id = absl::AsciiStrToLower(word);
-    const auto* entry = std::find_if(std::begin(kCatalogue), std::end(kCatalogue),
-                                     [&](const CatalogueEntry& known) { return known.id == id; });
-    if (entry == std::end(kCatalogue)) {
-      skips.unknown_ids.emplace_back(word);
+       absl::StrSplit(list, absl::ByAnyChar(", \t\r"), absl::SkipEmpty())) {
+    if (const std::optional<Cause> cause = FindCause(absl::AsciiStrToLower(word))) {
+      skips.causes.insert(*cause);
     } else {
-      skips.causes.emplace(*entry);
+      skips.unknown_ids.emplace_back(word);
     }
   }
   return skips;
@@ -87,10 +85,9 @@ std::vector<NamedValue> AnonymousSettings(const UserSettings& user) {
 
 void ListUnchecked(Planner& planner) {
   std::vector<Unchecked>& list = planner.plan.unchecked;
-  // What has one reason is one entry.
+  // Things that went unchecked for the same reason share an entry.
   const auto add = [&](const std::string& what, const std::string& reason) {
-    const auto same = std::find_if(list.begin(), list.end(),
-                                   [&](const Unchecked& entry) { return entry.reason == reason; });
+    const auto same = std::ranges::find(list, reason, &Unchecked::reason);
     if (same == list.end()) {
       list.push_back({what, reason});
     } else {
@@ -121,14 +118,13 @@ void ListUnchecked(Planner& planner) {
   const auto is_unverified = [](const Link& link) {
     return link.p2p.claimed && IsUnverified(link.p2p.trial);
   };
-  if (const auto link = std::find_if(machine.links.begin(), machine.links.end(), is_unverified);
+  if (const auto link = std::ranges::find_if(machine.links, is_unverified);
       link != machine.links.end()) {
     check(absl::StrCat("P2P for ", std::count_if(link, machine.links.end(), is_unverified), " of ",
                        machine.links.size(), " pairs"),
           link->p2p.trial);
   }
-  if (planner.AnyGpu([](const Gpu& gpu) { return gpu.multicast_claimed; }))
-    check("multicast", machine.multicast);
+  if (planner.AnyGpu(&Gpu::multicast_claimed)) check("multicast", machine.multicast);
 }
 
 }  // namespace nccl_gate

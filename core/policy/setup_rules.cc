@@ -2,6 +2,8 @@
 
 #include "core/policy/setup_rules.h"
 
+#include <algorithm>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -12,10 +14,6 @@
 
 namespace nccl_gate {
 namespace {
-
-Finding WithRemedy(Cause cause, std::string evidence) {
-  return {cause, std::move(evidence), std::string(cause->remedy)};
-}
 
 // "NCCL_NET="IB" from the environment".
 std::string AsSet(const UserSettings& user, const char* name) {
@@ -41,22 +39,21 @@ void PlanXmlFile(Planner& planner, const char* name, const std::optional<XmlFile
     add(if_unreadable, absl::StrCat("cannot be read (", file->unreadable, ")"));
   } else if (!file->malformed.empty() && planner.NcclBefore(nccl::since::kUnreadSource)) {
     add(Handling::kRefuse, absl::StrCat("has ", file->malformed, ", at which NCCL's parser fails"));
-  } else if (gpus > 0 && file->channel_gpus > gpus &&
-             !planner.AnyGpu([](const Gpu& gpu) { return gpu.in_fabric_clique; })) {
+  } else if (gpus > 0 && file->channel_gpus > gpus && !planner.AnyGpu(&Gpu::in_fabric_clique)) {
     add(Handling::kWarn,
         absl::StrCat("is for ", file->channel_gpus, " GPUs, and there are ", gpus, " here"));
   }
 }
 
 void PlanNetwork(Planner& planner) {
-  const UserSetting* network = planner.user.Find("NCCL_NET");
+  const std::string network = planner.user.Value("NCCL_NET");
   const ProcessFacts& process = planner.facts.process;
-  if (network == nullptr || network->value.empty() || !process.setup.lacks_net_plugin) return;
+  if (network.empty() || !process.setup.lacks_net_plugin) return;
   const auto add = [&](Handling handling, const char* fault) {
     planner.plan.Add(handling, WithRemedy(Cause("net-unavailable"),
                                           absl::StrCat(AsSet(planner.user, "NCCL_NET"), fault)));
   };
-  if (!absl::EqualsIgnoreCase(network->value, "IB")) {
+  if (!absl::EqualsIgnoreCase(network, "IB")) {
     // The program's own run path may yet lead NCCL to one.
     add(Handling::kWarn, " needs a plugin, and none is on the library path");
   } else if (process.rdma_devices == 0) {
@@ -115,8 +112,7 @@ void PlanShadowedLibrary(Planner& planner) {
 
 void PlanExhaustedGpus(Planner& planner) {
   // With one that has room, the job may be meant for that one.
-  if (planner.machine.gpus.empty() ||
-      !planner.AllGpus([](const Gpu& gpu) { return gpu.exhausted; })) {
+  if (planner.machine.gpus.empty() || !planner.AllGpus(&Gpu::exhausted)) {
     return;
   }
   planner.plan.Add(Handling::kWarn,
@@ -132,10 +128,8 @@ void AddReleaseRisks(const Facts& facts, std::vector<Finding>& risks) {
     risks.push_back({cause, absl::StrCat("NCCL ", FormatNcclVersion(version), fault),
                      absl::StrCat("install ", FormatNcclVersion(cure), " or later")});
   };
-  const std::vector<Gpu>& gpus = facts.machine.gpus;
-  if (version < kBlackwellServers && std::any_of(gpus.begin(), gpus.end(), [](const Gpu& gpu) {
-        return gpu.architecture / 10 == 10;
-      })) {
+  const auto is_blackwell_server = [](const Gpu& gpu) { return gpu.architecture / 10 == 10; };
+  if (version < kBlackwellServers && std::ranges::any_of(facts.machine.gpus, is_blackwell_server)) {
     add(Cause("library-unfit"), " is older than this GPU, and is reported to crash in large jobs",
         kBlackwellServers);
   }
@@ -194,9 +188,8 @@ std::vector<Finding> FindRisks(const Facts& facts, const UserSettings& user) {
                      "run modprobe nvidia-peermem, or use the open kernel module with dma-buf on"});
   }
   const std::vector<Gpu>& gpus = facts.machine.gpus;
-  const auto is_exhausted = [](const Gpu& gpu) { return gpu.exhausted; };
-  if (const auto full = std::find_if(gpus.begin(), gpus.end(), is_exhausted);
-      full != gpus.end() && !std::all_of(gpus.begin(), gpus.end(), is_exhausted)) {
+  if (const auto full = std::ranges::find_if(gpus, &Gpu::exhausted);
+      full != gpus.end() && !std::ranges::all_of(gpus, &Gpu::exhausted)) {
     risks.push_back(WithRemedy(Cause("gpu-memory-full"),
                                absl::StrCat("GPU ", full - gpus.begin(), " has less than ",
                                             FormatBytes(kLeastGpuMemory), " free")));

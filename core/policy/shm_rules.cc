@@ -14,11 +14,9 @@ bool UsesHostMemoryFiles(const Planner& planner) {
 }
 
 bool HasPairWithoutP2p(const Planner& planner) {
-  const std::vector<Link>& links = planner.machine.links;
-  return planner.Effective("NCCL_P2P_DISABLE") == 1 || links.empty() ||
-         std::any_of(links.begin(), links.end(), [](const Link& link) {
-           return !link.p2p.usable() || link.path != Path::kNvl;
-         });
+  return planner.Effective("NCCL_P2P_DISABLE") == 1 || planner.machine.links.empty() ||
+         planner.AnyLink(
+             [](const Link& link) { return !link.p2p.usable() || link.path != Path::kNvl; });
 }
 
 // The number of ranks and communicators is not known yet, so this is generous: arming the repair
@@ -40,7 +38,7 @@ uint64_t WorstCaseNeed(const Planner& planner) {
 bool MayUseShmTransport(const Planner& planner) {
   const bool sees_all = planner.machine.host_gpus <= std::ssize(planner.machine.gpus);
   return HasPairWithoutP2p(planner) || !ReachOfP2p(planner).farthest ||
-         (!sees_all && planner.AnyGpu([](const Gpu& gpu) { return gpu.nvlink_bridged; }));
+         (!sees_all && planner.AnyGpu(&Gpu::nvlink_bridged));
 }
 
 void PlanPinning(Planner& planner) {
@@ -71,9 +69,8 @@ void PlanSpilling(Planner& planner) {
   const uint64_t need = WorstCaseNeed(planner);
   // NCCL's files must not crowd out those of the program.
   if (shm.writable && shm.available.value_or(UINT64_MAX) >= need + kVllmQueueBytes) return;
-  planner.plan.repairs.insert(Repair::kSharedMemory);
-  planner.plan.Add(
-      Handling::kRepair,
+  planner.AddRepair(
+      Repair::kSharedMemory,
       {Cause("shm-too-small"),
        shm.writable ? absl::StrCat("/dev/shm has ", FormatBytes(shm.available.value_or(0)),
                                    " free and NCCL may need ", FormatBytes(need),
