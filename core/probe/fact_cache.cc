@@ -13,7 +13,7 @@ namespace {
 
 // -1 if it is not there.
 int IndexOf(const Gpu& gpu, const Machine& machine) {
-  const auto found = std::find_if(machine.gpus.begin(), machine.gpus.end(), [&](const Gpu& other) {
+  const auto found = std::ranges::find_if(machine.gpus, [&](const Gpu& other) {
     return other.uuid == gpu.uuid && other.bus_id == gpu.bus_id;
   });
   return found == machine.gpus.end() ? -1 : static_cast<int>(found - machine.gpus.begin());
@@ -23,7 +23,7 @@ int IndexOf(const Gpu& gpu, const Machine& machine) {
 auto FindLink(auto& machine, const Link& link, const Machine& other) {
   const int first = IndexOf(other.gpus[link.first], machine);
   const int second = IndexOf(other.gpus[link.second], machine);
-  return std::find_if(machine.links.begin(), machine.links.end(), [&](const Link& candidate) {
+  return std::ranges::find_if(machine.links, [&](const Link& candidate) {
     return std::minmax(candidate.first, candidate.second) == std::minmax(first, second);
   });
 }
@@ -59,7 +59,7 @@ Validity ValidityOf(const Machine& machine) {
   if (machine.probed_in_process || !machine.driver.works() || !machine.nvml.works()) {
     return Validity::kForOneJob;
   }
-  // Fabric Manager comes and goes.
+  // Working multicast depends on Fabric Manager, which can stop at any time.
   Validity validity = machine.multicast.works() ? Validity::kUnderTheSameConditions
                                                 : Validity::kUntilTheMachineChanges;
   const auto weigh = [&](const Outcome& outcome, bool busy) {
@@ -67,16 +67,14 @@ Validity ValidityOf(const Machine& machine) {
     validity = std::max(validity, busy && !outcome.broken() ? Validity::kUnderTheSameConditions
                                                             : Validity::kForOneJob);
   };
-  bool any_is_busy = false;
   for (const Gpu& gpu : machine.gpus) {
-    any_is_busy |= gpu.busy;
     for (const Feature& feature : gpu.features) weigh(feature.trial, gpu.busy);
   }
   for (const Link& link : machine.links) {
     weigh(link.p2p.trial, machine.gpus[link.first].busy || machine.gpus[link.second].busy);
   }
-  weigh(machine.multicast, any_is_busy);
-  // So do the switch's slots, and NVML does not tell of them.
+  weigh(machine.multicast, std::ranges::any_of(machine.gpus, &Gpu::busy));
+  // Broken multicast may only mean that the switch has no free slot now, which NVML cannot show.
   return machine.multicast.broken() ? Validity::kForOneJob : validity;
 }
 
@@ -102,48 +100,42 @@ void RecallResults(const Machine& known, Machine& machine) {
   }
 }
 
-FactCache::FactCache(std::string directory, std::string host_key, std::string view_key)
-    : directory_(std::move(directory)),
-      host_key_(std::move(host_key)),
-      view_key_(std::move(view_key)) {}
-
 std::optional<Machine> FactCache::Find(
     const std::function<Machine(const Machine&)>& read_conditions) const {
-  std::optional<Machine> machine = Read(view_key_, ".facts");
+  std::optional<Machine> machine = Read(view_key, ".facts");
   const Validity validity = machine ? ValidityOf(*machine) : Validity::kForOneJob;
   if (validity == Validity::kForOneJob) return std::nullopt;
   if (validity == Validity::kUntilTheMachineChanges) return machine;
   const Machine now = read_conditions(*machine);
   const bool are_the_same =
-      std::equal(now.gpus.begin(), now.gpus.end(), machine->gpus.begin(), machine->gpus.end(),
-                 [](const Gpu& present, const Gpu& past) {
-                   // On a GPU that has become busy, there is nothing more to try.
-                   return (present.busy || !past.busy) && present.exhausted == past.exhausted &&
-                          present.fabric_state == past.fabric_state;
-                 });
+      std::ranges::equal(now.gpus, machine->gpus, [](const Gpu& present, const Gpu& past) {
+        // On a GPU that has become busy, there is nothing more to try.
+        return (present.busy || !past.busy) && present.exhausted == past.exhausted &&
+               present.fabric_state == past.fabric_state;
+      });
   return are_the_same ? machine : std::nullopt;
 }
 
-Machine FactCache::Known() const { return Read(host_key_, ".gpus").value_or(Machine()); }
+Machine FactCache::Known() const { return Read(host_key, ".gpus").value_or(Machine()); }
 
 void FactCache::Store(const Machine& machine) const {
-  Write(view_key_, ".facts", machine);
+  Write(view_key, ".facts", machine);
   // Two probes that end at once can lose one's results, which costs only a trial.
   Machine known = Known();
   if (!machine.probed_in_process) RememberResults(machine, known);
-  Write(host_key_, ".gpus", known);
+  Write(host_key, ".gpus", known);
 }
 
 std::optional<Machine> FactCache::Read(const std::string& key, const char* ending) const {
-  if (directory_.empty()) return std::nullopt;
-  const UniqueFd fd = OpenPrivate(directory_ + "/" + Digest(key) + ending, O_RDONLY);
+  if (directory.empty()) return std::nullopt;
+  const UniqueFd fd = OpenPrivate(directory + "/" + Digest(key) + ending, O_RDONLY);
   const auto fields = Unseal(key, ReadAll(fd.get(), ending, kFactsSizeLimit).value_or(""));
   return fields.empty() ? std::nullopt : MachineFromText(fields[0]);
 }
 
 void FactCache::Write(const std::string& key, const char* ending, const Machine& machine) const {
-  if (directory_.empty()) return;
-  WriteFileAtomically(directory_ + "/" + Digest(key) + ending, Seal(key, {MachineToText(machine)}),
+  if (directory.empty()) return;
+  WriteFileAtomically(directory + "/" + Digest(key) + ending, Seal(key, {MachineToText(machine)}),
                       0600)
       .IgnoreError();
 }

@@ -15,11 +15,10 @@ bool IsCacheable(const Outcome& outcome);
 // Gives `machine` the cacheable results that `known` has for the same GPUs and pairs.
 void RecallResults(const Machine& known, Machine& machine);
 
-class FactCache {
- public:
-  // `host_key` changes with whatever can change a result, and `view_key` also with the GPUs that
-  // are visible and the trials that are wanted. With no directory, nothing is kept.
-  FactCache(std::string directory, std::string host_key, std::string view_key);
+struct FactCache {
+  std::string directory;  // Empty: nothing is kept.
+  std::string host_key;   // Changes with whatever can change a result.
+  std::string view_key;   // Changes also with the GPUs that are visible and the trials wanted.
 
   // What the last probe of this view found, if that still holds. Where it can have changed,
   // `read_conditions` is asked for the GPUs' `busy` and `fabric_state`, which is cheap.
@@ -33,10 +32,6 @@ class FactCache {
  private:
   std::optional<Machine> Read(const std::string& key, const char* ending) const;
   void Write(const std::string& key, const char* ending, const Machine& machine) const;
-
-  std::string directory_;
-  std::string host_key_;
-  std::string view_key_;
 };
 
 }  // namespace nccl_gate

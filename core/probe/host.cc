@@ -60,8 +60,7 @@ std::optional<std::vector<Interface>> ReadInterfaces() {
         entry->ifa_addr->sa_family == AF_INET6 &&
         !IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<sockaddr_in6*>(entry->ifa_addr)->sin6_addr);
     if (!ipv4 && !ipv6) continue;
-    auto known = std::find_if(interfaces.begin(), interfaces.end(),
-                              [&](const Interface& seen) { return seen.name == entry->ifa_name; });
+    auto known = std::ranges::find(interfaces, std::string_view(entry->ifa_name), &Interface::name);
     if (known == interfaces.end()) known = interfaces.insert(known, {.name = entry->ifa_name});
     known->ipv4 |= ipv4;
     known->ipv6 |= ipv6;

@@ -1,8 +1,11 @@
 #include "core/probe/scope.h"
 
-#include <sstream>
+#include <cstdlib>
+#include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 namespace nccl_gate {
 
@@ -18,12 +21,16 @@ std::string ProbeScope::Encode() const {
 }
 
 ProbeScope ProbeScope::Decode(std::string_view text) {
-  ProbeScope scope;
-  int farthest = -1;
-  std::istringstream words{std::string(text)};
-  words >> farthest >> scope.multicast >> scope.left_out >> scope.unused_gpus;
-  std::getline(words.ignore(), scope.topology_file, '\0');
-  scope.farthest_p2p = farthest < 0 ? std::nullopt : std::optional(static_cast<Path>(farthest));
+  // The path comes last, because it may hold spaces.
+  std::vector<std::string> words = absl::StrSplit(text, absl::MaxSplits(' ', 4));
+  words.resize(5);
+  ProbeScope scope{.farthest_p2p = std::nullopt,
+                   .multicast = words[1] != "0",
+                   .left_out = std::strtoull(words[2].c_str(), nullptr, 2),
+                   .unused_gpus = std::strtoull(words[3].c_str(), nullptr, 10),
+                   .topology_file = words[4]};
+  if (int farthest = 0; absl::SimpleAtoi(words[0], &farthest) && farthest >= 0)
+    scope.farthest_p2p = static_cast<Path>(farthest);
   return scope;
 }
 

@@ -26,11 +26,11 @@ constexpr size_t kLargestXmlFile = kMiB;
 
 bool IsThere(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-std::optional<XmlFile> ReadXmlFile(const UserSetting* setting) {
-  if (setting == nullptr || setting->value.empty()) return std::nullopt;
-  const char* path = setting->value.c_str();
+std::optional<XmlFile> ReadXmlFile(const std::string& path) {
+  if (path.empty()) return std::nullopt;
   struct stat status {};
-  if (stat(path, &status) != 0 || faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) != 0) {
+  if (stat(path.c_str(), &status) != 0 ||
+      faccessat(AT_FDCWD, path.c_str(), R_OK, AT_EACCESS) != 0) {
     return XmlFile{.unreadable = std::generic_category().message(errno)};
   }
   // Reading a pipe would take from NCCL what it holds.
@@ -49,20 +49,19 @@ bool LoaderMayFind(const std::string& name, const Facts& facts) {
   if (facts.library) {
     directories.push_back(facts.library->path.substr(0, facts.library->path.rfind('/')));
   }
-  return std::any_of(directories.begin(), directories.end(),
-                     [&](const std::string& folder) { return IsThere(folder + "/" + name); }) ||
+  return std::ranges::any_of(
+             directories,
+             [&](const std::string& folder) { return IsThere(folder + "/" + name); }) ||
          !PathsInLoaderCache(name).empty();
 }
 
 bool MayLoadNetPlugin(const UserSettings& user, const Facts& facts) {
-  const UserSetting* names = user.Find("NCCL_NET_PLUGIN");
-  if (names != nullptr) {
-    if (absl::EqualsIgnoreCase(names->value, "none")) return false;
-    for (const std::string_view name : absl::StrSplit(names->value, ',', absl::SkipEmpty())) {
-      if (name == "STATIC_PLUGIN" || LoaderMayFind(std::string(name), facts) ||
-          LoaderMayFind(absl::StrCat("libnccl-net-", name, ".so"), facts)) {
-        return true;
-      }
+  const std::string names = user.Value("NCCL_NET_PLUGIN");
+  if (absl::EqualsIgnoreCase(names, "none")) return false;
+  for (const std::string_view name : absl::StrSplit(names, ',', absl::SkipEmpty())) {
+    if (name == "STATIC_PLUGIN" || LoaderMayFind(std::string(name), facts) ||
+        LoaderMayFind(absl::StrCat("libnccl-net-", name, ".so"), facts)) {
+      return true;
     }
   }
   return LoaderMayFind("libnccl-net.so", facts);
@@ -71,12 +70,11 @@ bool MayLoadNetPlugin(const UserSettings& user, const Facts& facts) {
 std::vector<RdmaPort> ReadRdmaPorts(const UserSettings& user, int64_t gid_index,
                                     const std::string& root) {
   const std::string devices = root + "/sys/class/infiniband/";
-  const UserSetting* filter = user.Find("NCCL_IB_HCA");
   std::vector<RdmaPort> ports;
   for (const std::string& device : ListDirectory(devices)) {
     for (const std::string& number : ListDirectory(devices + device + "/ports")) {
       const std::string port = absl::StrCat(devices, device, "/ports/", number, "/");
-      if ((filter != nullptr && !FilterAdmits(filter->value, device, std::atoi(number.c_str()))) ||
+      if (!FilterAdmits(user.Value("NCCL_IB_HCA"), device, std::atoi(number.c_str())) ||
           !absl::StrContains(ReadSystemFile(port + "state"), "ACTIVE")) {
         continue;
       }
@@ -94,8 +92,8 @@ std::vector<RdmaPort> ReadRdmaPorts(const UserSettings& user, int64_t gid_index,
 }  // namespace
 
 SetupFacts ReadSetupFacts(const UserSettings& user, const Facts& facts, const std::string& root) {
-  SetupFacts setup{.topology_file = ReadXmlFile(user.Find("NCCL_TOPO_FILE")),
-                   .graph_file = ReadXmlFile(user.Find("NCCL_GRAPH_FILE"))};
+  SetupFacts setup{.topology_file = ReadXmlFile(user.Value("NCCL_TOPO_FILE")),
+                   .graph_file = ReadXmlFile(user.Value("NCCL_GRAPH_FILE"))};
   const UserSetting* network = user.Find("NCCL_NET");
   if (network != nullptr && !absl::EqualsIgnoreCase(network->value, "Socket")) {
     setup.lacks_net_plugin = !MayLoadNetPlugin(user, facts);

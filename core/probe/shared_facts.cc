@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <set>
 #include <span>
 
@@ -103,7 +104,7 @@ std::optional<SharedFacts> FromFields(std::span<const std::string> fields) {
   return shared;
 }
 
-// Nothing makes ranks that probe by themselves agree on a timeout.
+// Ranks that probe alone could differ on a timeout or a crash, so only definite refusals count.
 void KeepDefiniteOnly(Machine& machine) {
   const auto weaken = [](Outcome& outcome) {
     if (outcome.broken() && !outcome.definite()) {
@@ -121,7 +122,7 @@ bool ShowsEveryGpuOf(const ProbeView& outer, const ProbeView& inner) {
   if (!outer.visible_devices || !inner.visible_devices) return !outer.visible_devices;
   const std::set<std::string> shown = absl::StrSplit(*outer.visible_devices, ',');
   const std::set<std::string> wanted = absl::StrSplit(*inner.visible_devices, ',');
-  return std::includes(shown.begin(), shown.end(), wanted.begin(), wanted.end());
+  return std::ranges::includes(shown, wanted);
 }
 
 // If what was handed down covers `view`, widens that to the launcher's, which all ranks share.
@@ -192,7 +193,7 @@ SharedFacts ObtainSharedFacts(const ProbeScope& scope, Asker asker) {
 
   std::optional<SharedFacts> own;
   const auto find_out = [&](const std::function<void()>& show_progress) {
-    const FactCache cache(asker == Asker::kDoctor ? "" : directory, results_key, view_key);
+    const FactCache cache{asker == Asker::kDoctor ? "" : directory, results_key, view_key};
     std::optional<Machine> machine =
         cache.Find([&](const Machine& past) { return ReadConditions(past, show_progress); });
     if (!machine) {

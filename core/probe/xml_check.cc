@@ -36,8 +36,8 @@ XmlFile CheckXmlAsNcclDoes(std::string_view text) {
   size_t at = 0;
   const auto stop = [&](const char* what) {
     const std::string_view passed = text.substr(0, at);
-    return XmlFile{.malformed = absl::StrCat(what, " in line ",
-                                             1 + std::count(passed.begin(), passed.end(), '\n'))};
+    return XmlFile{.malformed =
+                       absl::StrCat(what, " in line ", 1 + std::ranges::count(passed, '\n'))};
   };
   while ((at = text.find_first_not_of(" \r\n", at)) != std::string_view::npos) {
     const std::string_view rest = text.substr(at);

@@ -16,6 +16,8 @@
 #include "core/base/boundary.h"
 #include "core/base/file.h"
 #include "core/base/process.h"
+#include "core/base/thread.h"
+#include "core/facts/facts_json.h"
 #include "core/ipc/descriptor_passing.h"
 
 namespace nccl_gate {
@@ -82,27 +84,27 @@ Child::~Child() {
 
 bool Child::DiedOfSignal() const {
   siginfo_t info{};
-  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(5);
-  while (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid == 0 &&
-         Clock::now() < deadline) {
-    poll(nullptr, 0, 1);
-  }
+  AwaitCondition(
+      [&] {
+        return waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+      },
+      std::chrono::seconds(5));
   // SIGKILL comes from outside, as when memory runs out.
   return info.si_pid != 0 && info.si_code != CLD_EXITED && info.si_status != SIGKILL;
 }
 
 void Child::Kill() const { kill(pid_, SIGKILL); }
 
-bool SendText(int socket, std::string_view text) {
+void SendMachine(int socket, const Machine& machine) {
+  const std::string text = MachineToText(machine);
   bool sent = SendValue(socket, text.size());
   for (size_t at = 0; sent && at < text.size(); at += kTextChunk) {
-    const std::string_view chunk = text.substr(at, kTextChunk);
-    sent = SendMessage(socket, std::as_bytes(std::span(chunk.data(), chunk.size())));
+    const std::span chunk(&text[at], std::min(kTextChunk, text.size() - at));
+    sent = SendMessage(socket, std::as_bytes(chunk));
   }
-  return sent;
 }
 
-std::optional<std::string> ReceiveText(int socket) {
+std::optional<Machine> ReceiveMachine(int socket) {
   size_t size = 0;
   if (!ReceiveValue(socket, size)) return std::nullopt;
   std::string text(size, '\0');
@@ -110,7 +112,7 @@ std::optional<std::string> ReceiveText(int socket) {
     const std::span<char> chunk(&text[at], std::min(kTextChunk, size - at));
     if (!ReceiveMessage(socket, std::as_writable_bytes(chunk))) return std::nullopt;
   }
-  return text;
+  return MachineFromText(text);
 }
 
 }  // namespace nccl_gate

@@ -5,11 +5,10 @@
 #include <chrono>
 #include <functional>
 #include <optional>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/base/unique_fd.h"
+#include "core/facts/facts.h"
 
 namespace nccl_gate {
 
@@ -52,7 +51,8 @@ class Child {
   UniqueFd socket_;
 };
 
-bool SendText(int socket, std::string_view text);
-std::optional<std::string> ReceiveText(int socket);
+// A Machine, as one process of a probe sends it to another.
+void SendMachine(int socket, const Machine& machine);
+std::optional<Machine> ReceiveMachine(int socket);
 
 }  // namespace nccl_gate

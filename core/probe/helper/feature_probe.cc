@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
-#include "core/facts/facts_json.h"
 #include "core/nccl/releases.h"
 #include "core/probe/fact_cache.h"
 #include "core/probe/helper/nvml.h"
@@ -15,13 +14,12 @@ namespace nccl_gate {
 namespace {
 
 constexpr const char* kBusy = "the GPU is full, in exclusive mode or used by another job";
+constexpr const char* kNotOffered = "the driver does not offer it";
 constexpr const char* kOutOfScope = "the job does not use it";
 
 // NVML starts at once, and gets the GPUs when the driver has listed them.
 void ServeNvml(int socket) {
-  SendMachine(socket, ProbeNvml([&] {
-                return MachineFromText(ReceiveText(socket).value_or("")).value_or(Machine()).gpus;
-              }));
+  SendMachine(socket, ProbeNvml([&] { return ReceiveMachine(socket).value_or(Machine()).gpus; }));
 }
 
 Machine AwaitNvml(const Child& nvml, const Machine& machine, std::chrono::milliseconds limit) {
@@ -57,8 +55,8 @@ bool IsInScope(const ProbeScope& scope, const Gpu& gpu, GpuFeature feature) {
 std::optional<std::string> ReasonToSkip(const Machine& machine, const Gpu& gpu,
                                         GpuFeature feature) {
   const auto stalls = [&](GpuFeature other) {
-    return std::any_of(machine.gpus.begin(), machine.gpus.end(),
-                       [&](const Gpu& any) { return any.features[other].trial.crashed_or_hung(); });
+    return std::ranges::any_of(
+        machine.gpus, [&](const Gpu& any) { return any.features[other].trial.crashed_or_hung(); });
   };
   // Settings hold for the whole host, so waiting again on every GPU would change nothing.
   if (stalls(feature)) return "it already crashed or hung on another GPU";
@@ -74,7 +72,7 @@ std::optional<std::string> ReasonToSkip(const Machine& machine, const Gpu& gpu,
       }
       [[fallthrough]];
     case kFabricHandles:
-      if (!gpu.features[feature].claimed) return "the driver does not offer it";
+      if (!gpu.features[feature].claimed) return kNotOffered;
       if (stalls(kVmm) || stalls(kFdHandles)) return "it needs vmm and fd_handles";
       break;
     default:
@@ -114,13 +112,12 @@ void TryLinks(TrialRunner& runner, const ProbeScope& scope, Machine& machine) {
   std::vector<Link*> links;
   links.reserve(machine.links.size());
   for (Link& link : machine.links) links.push_back(&link);
-  std::stable_sort(links.begin(), links.end(),
-                   [](const Link* a, const Link* b) { return a->path < b->path; });
+  std::ranges::stable_sort(links, {}, &Link::path);
   bool nearer_is_broken = false;
   for (Link* link : links) {
     Outcome& trial = link->p2p.trial;
     if (!link->p2p.claimed) {
-      trial = Outcome::Skipped("the driver does not offer it");
+      trial = Outcome::Skipped(kNotOffered);
     } else if (link->path == Path::kNvl) {
       trial = Outcome::Skipped("NVLink is taken on trust");
     } else if (!scope.Reaches(link->path) || !scope.Uses(link->first) ||
@@ -149,15 +146,12 @@ Outcome TryMulticast(TrialRunner& runner, const ProbeScope& scope, const Machine
     gpus.push_back(machine.gpus[gpu]);
   }
   if (!scope.multicast) return Outcome::Skipped(kOutOfScope);
-  const auto all = [&](auto holds) { return std::all_of(gpus.begin(), gpus.end(), holds); };
-  if (!all([](const Gpu& gpu) { return gpu.multicast_claimed; })) {
-    return Outcome::Skipped("the driver does not offer it");
-  }
+  if (!std::ranges::all_of(gpus, &Gpu::multicast_claimed)) return Outcome::Skipped(kNotOffered);
   if (gpus.size() < 2) return Outcome::Skipped("it needs two visible GPUs");
-  if (!all([](const Gpu& gpu) { return !gpu.features[kVmm].trial.broken(); })) {
+  if (std::ranges::any_of(gpus, [](const Gpu& gpu) { return gpu.features[kVmm].trial.broken(); })) {
     return Outcome::Skipped("it needs vmm");
   }
-  if (!all([](const Gpu& gpu) { return !gpu.busy; })) return Outcome::Unknown(kBusy);
+  if (std::ranges::any_of(gpus, &Gpu::busy)) return Outcome::Unknown(kBusy);
   return runner.Try({TrialKind::kMulticast, std::countr_zero(used), 0, true, used});
 }
 

@@ -16,13 +16,13 @@ namespace {
 void TryPools(const Trial& trial) {
   const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                   .handleTypes = CU_MEM_HANDLE_TYPE_NONE,
-                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, trial.request().gpu}};
+                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, trial.request.gpu}};
   CUmemoryPool pool = nullptr;
   TRY_CUDA(trial, cuMemPoolCreate, &pool, &properties);
-  absl::Cleanup destroy = [&] { trial.driver().cuMemPoolDestroy(pool); };
+  absl::Cleanup destroy = [&] { trial.driver.cuMemPoolDestroy(pool); };
   cuuint64_t keep_everything = ~cuuint64_t{0};
   TRY_CUDA(trial, cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_everything);
-  if (trial.request().with_context) {
+  if (trial.request.with_context) {
     CUdeviceptr memory = 0;
     TRY_CUDA(trial, cuMemAllocFromPoolAsync, &memory, kTrialBytes, pool, nullptr);
     trial.Expect(memory, trial.Fill(memory));
@@ -34,14 +34,14 @@ void TryPools(const Trial& trial) {
 }
 
 void TryVmm(const Trial& trial) {
-  const int gpu = trial.request().gpu;
+  const int gpu = trial.request.gpu;
   const Physical memory(trial, DeviceMemory(trial, gpu, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
   const Mapping mapping(trial, memory, gpu);
-  if (trial.request().with_context) trial.Expect(mapping.address(), trial.Fill(mapping.address()));
+  if (trial.request.with_context) trial.Expect(mapping.address(), trial.Fill(mapping.address()));
 }
 
 void TryFabricHandles(const Trial& trial) {
-  const Physical memory(trial, DeviceMemory(trial, trial.request().gpu, CU_MEM_HANDLE_TYPE_FABRIC));
+  const Physical memory(trial, DeviceMemory(trial, trial.request.gpu, CU_MEM_HANDLE_TYPE_FABRIC));
   CUmemFabricHandle shared{};
   TRY_CUDA(trial, cuMemExportToShareableHandle, &shared, memory.handle(), CU_MEM_HANDLE_TYPE_FABRIC,
            0);
@@ -63,7 +63,7 @@ void TryPinnedShm(const Trial& trial) {
   const absl::Cleanup unmap = [&] { munmap(segment, kSegmentBytes); };
   TRY_CUDA(trial, cuMemHostRegister, segment, kSegmentBytes,
            CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-  const absl::Cleanup unregister = [&] { trial.driver().cuMemHostUnregister(segment); };
+  const absl::Cleanup unregister = [&] { trial.driver.cuMemHostUnregister(segment); };
   CUdeviceptr on_device = 0;
   TRY_CUDA(trial, cuMemHostGetDevicePointer, &on_device, segment, 0);
   Trial::ExpectOnHost(segment, trial.Fill(on_device));
@@ -74,25 +74,24 @@ void ShareByDescriptor(const Trial& trial, const Physical& memory, uint32_t patt
   TRY_CUDA(trial, cuMemExportToShareableHandle, &fd, memory.handle(),
            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
   const UniqueFd exported(fd);
-  SendOffer(trial, {trial.request(), pattern, memory.bytes()}, fd);
+  SendOffer(trial, {trial.request, pattern, memory.bytes()}, fd);
   AwaitImporter(trial);
 }
 
 void TryFdHandles(const Trial& trial) {
-  const int gpu = trial.request().gpu;
+  const int gpu = trial.request.gpu;
   const Physical memory(trial, DeviceMemory(trial, gpu, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
   const Mapping mapping(trial, memory, gpu);
-  ShareByDescriptor(trial, memory,
-                    trial.request().with_context ? trial.Fill(mapping.address()) : 0);
+  ShareByDescriptor(trial, memory, trial.request.with_context ? trial.Fill(mapping.address()) : 0);
 }
 
 void TryHostMemory(const Trial& trial) {
-  const CUmemAllocationProp properties = HostMemory(trial, trial.request().gpu);
+  const CUmemAllocationProp properties = HostMemory(trial, trial.request.gpu);
   const Physical memory(trial, properties);
-  const Mapping mapping(trial, memory, trial.request().gpu);
+  const Mapping mapping(trial, memory, trial.request.gpu);
   mapping.Allow(properties.location);
   uint32_t pattern = 0;
-  if (trial.request().with_context) {
+  if (trial.request.with_context) {
     pattern = trial.Fill(mapping.address());
     Trial::ExpectOnHost(reinterpret_cast<const void*>(mapping.address()), pattern);
   }
@@ -101,7 +100,7 @@ void TryHostMemory(const Trial& trial) {
 
 void TryLegacyIpc(const Trial& trial) {
   const DeviceBuffer buffer(trial);
-  Offer offer{trial.request(), trial.Fill(buffer.address())};
+  Offer offer{trial.request, trial.Fill(buffer.address())};
   TRY_CUDA(trial, cuIpcGetMemHandle, &offer.ipc_handle, buffer.address());
   SendOffer(trial, offer);
   AwaitImporter(trial);
@@ -115,14 +114,14 @@ static_assert(std::size(kFeatureTrials) == kGpuFeatureCount);
 }  // namespace
 
 void TryGpuFeature(const Trial& trial) {
-  kFeatureTrials[static_cast<int>(trial.request().kind)](trial);
+  kFeatureTrials[static_cast<int>(trial.request.kind)](trial);
 }
 
 void TryControl(const Trial& trial) {
   // Sent first, so that the two contexts are created side by side.
-  SendOffer(trial, {trial.request()});
+  SendOffer(trial, {trial.request});
   const Outcome own = Attempt([&] {
-    trial.Enter(trial.request().gpu);
+    trial.Enter(trial.request.gpu);
     const DeviceBuffer buffer(trial);
     trial.Expect(buffer.address(), trial.Fill(buffer.address()));
   });

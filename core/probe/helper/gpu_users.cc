@@ -66,10 +66,9 @@ std::vector<bool> AreUsedByOtherJobs(pid_t rank, const std::vector<GpuUse>& gpus
           .insert(pid);
     }
   }
-  const bool must_count =
-      !untraceable.empty() || std::any_of(gpus.begin(), gpus.end(), [](const GpuUse& gpu) {
-        return gpu.unlisted_bytes >= kSmallestContext;
-      });
+  const bool must_count = !untraceable.empty() || std::ranges::any_of(gpus, [](const GpuUse& gpu) {
+    return gpu.unlisted_bytes >= kSmallestContext;
+  });
   const int own = must_count ? CountGpuProcessesOfJob(rank) : 0;
   if (std::ssize(untraceable) > own) strangers.merge(untraceable);
 
@@ -78,10 +77,9 @@ std::vector<bool> AreUsedByOtherJobs(pid_t rank, const std::vector<GpuUse>& gpus
   for (const GpuUse& gpu : gpus) {
     const int64_t unlisted =
         std::max<int64_t>(own - std::ssize(gpu.users), 0) + (gpu.has_display ? 1 : 0);
-    used.push_back(gpu.is_secret ||
-                   gpu.unlisted_bytes >= kSmallestContext + unlisted * kLargestContext ||
-                   std::any_of(gpu.users.begin(), gpu.users.end(),
-                               [&](pid_t pid) { return strangers.contains(pid); }));
+    used.push_back(
+        gpu.is_secret || gpu.unlisted_bytes >= kSmallestContext + unlisted * kLargestContext ||
+        std::ranges::any_of(gpu.users, [&](pid_t pid) { return strangers.contains(pid); }));
   }
   return used;
 }

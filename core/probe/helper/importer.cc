@@ -16,7 +16,7 @@ void Import(const Trial& trial, const Offer& offer, int fd) {
     CUdeviceptr memory = 0;
     TRY_CUDA(trial, cuIpcOpenMemHandle, &memory, offer.ipc_handle,
              CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-    const absl::Cleanup close = [&] { trial.driver().cuIpcCloseMemHandle(memory); };
+    const absl::Cleanup close = [&] { trial.driver.cuIpcCloseMemHandle(memory); };
     trial.Expect(memory, offer.pattern);
     return;
   }
@@ -33,7 +33,7 @@ void Import(const Trial& trial, const Offer& offer, int fd) {
 }  // namespace
 
 void SendOffer(const Trial& trial, const Offer& offer, int fd) {
-  if (!SendValue(trial.importer_socket(), offer, fd)) {
+  if (!SendValue(trial.importer_socket, offer, fd)) {
     throw TrialEnded(Outcome::Unknown("the importing process is gone"));
   }
 }
@@ -42,7 +42,7 @@ void AwaitImporter(const Trial& trial) {
   Progress progress;
   while (!progress.finished) {
     Progress next;
-    if (!ReceiveValue(trial.importer_socket(), next)) {
+    if (!ReceiveValue(trial.importer_socket, next)) {
       throw TrialEnded({State::kBroken, Failure::kCrashed, progress.call});
     }
     progress = next;
@@ -55,9 +55,8 @@ void ServeImports(const Driver& driver, int socket) {
   driver.cuInit(0);
   Offer offer{};
   for (UniqueFd fd; ReceiveValue(socket, offer, &fd);) {
-    const Trial trial(driver, offer.request, -1,
-                      [&](const char* call) { SendValue(socket, Progress::Calling(call)); });
-    SendValue(socket, Progress::Finished(Attempt([&] { Import(trial, offer, fd.get()); })));
+    const Trial trial{driver, offer.request, socket};
+    trial.Serve([&] { Import(trial, offer, fd.get()); });
   }
 }
 

@@ -37,7 +37,7 @@ void WriteFromKernel(const Trial& trial, int writer, int owner) {
   trial.Enter(writer);
   if (writer != owner) {
     trial.Announce("cuCtxEnablePeerAccess");
-    const CUresult enabled = trial.driver().cuCtxEnablePeerAccess(owner_context, 0);
+    const CUresult enabled = trial.driver.cuCtxEnablePeerAccess(owner_context, 0);
     if (enabled != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) {
       trial.Check("cuCtxEnablePeerAccess", enabled);
     }
@@ -61,16 +61,16 @@ void WriteFromKernel(const Trial& trial, int writer, int owner) {
 }  // namespace
 
 void TryKernelControl(const Trial& trial) {
-  WriteFromKernel(trial, trial.request().gpu, trial.request().gpu);
+  WriteFromKernel(trial, trial.request.gpu, trial.request.gpu);
 }
 
 void TryP2p(const Trial& trial) {
-  WriteFromKernel(trial, trial.request().gpu, trial.request().other_gpu);
-  WriteFromKernel(trial, trial.request().other_gpu, trial.request().gpu);
+  WriteFromKernel(trial, trial.request.gpu, trial.request.other_gpu);
+  WriteFromKernel(trial, trial.request.other_gpu, trial.request.gpu);
 }
 
 void TryMulticast(const Trial& trial) {
-  const std::vector<int> gpus = trial.request().Gpus();
+  const std::vector<int> gpus = trial.request.Gpus();
   CUmulticastObjectProp properties{.numDevices = static_cast<unsigned>(gpus.size()),
                                    .size = kTrialBytes,
                                    .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
@@ -80,14 +80,14 @@ void TryMulticast(const Trial& trial) {
   properties.size = std::max(properties.size, granularity);
   CUmemGenericAllocationHandle group = 0;
   TRY_CUDA(trial, cuMulticastCreate, &group, &properties);
-  const absl::Cleanup release = [&] { trial.driver().cuMemRelease(group); };
+  const absl::Cleanup release = [&] { trial.driver.cuMemRelease(group); };
   // A bind waits until every device has been added.
   for (const int gpu : gpus) TRY_CUDA(trial, cuMulticastAddDevice, group, gpu);
 
   std::deque<Physical> memory;
   size_t bound = 0;
   const absl::Cleanup unbind = [&] {
-    while (bound > 0) trial.driver().cuMulticastUnbind(group, gpus[--bound], 0, properties.size);
+    while (bound > 0) trial.driver.cuMulticastUnbind(group, gpus[--bound], 0, properties.size);
   };
   for (; bound < gpus.size(); ++bound) {
     trial.Enter(gpus[bound]);

@@ -177,7 +177,7 @@ void FindBusyGpus(Nvml& nvml, const std::vector<Place>& places, Machine& machine
   };
   std::vector<bool> used = look();
   // A process that is starting or ending has memory, and is not on NVML's list.
-  if (std::count(used.begin(), used.end(), true) != 0) {
+  if (std::ranges::count(used, true) != 0) {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     used = look();
   }

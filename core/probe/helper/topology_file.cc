@@ -41,8 +41,7 @@ std::map<std::string, Ancestors> PlacesIn(std::string_view xml) {
 }
 
 Path PathBetweenPlaces(const Ancestors& first, const Ancestors& second) {
-  const auto shared =
-      std::mismatch(first.begin(), first.end(), second.begin(), second.end()).first - first.begin();
+  const auto shared = std::ranges::mismatch(first, second).in1 - first.begin();
   if (shared < 2) return shared == 0 ? Path::kSys : Path::kPhb;
   return first == second ? Path::kPix : Path::kPxb;
 }

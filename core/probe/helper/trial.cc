@@ -2,10 +2,10 @@
 
 #include <bit>
 #include <cstring>
-#include <memory>
 #include <vector>
 
 #include "core/base/process.h"
+#include "core/probe/helper/wire.h"
 #include "core/probe/inventory.h"
 
 namespace nccl_gate {
@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kWords = kTrialBytes / sizeof(uint32_t);
 
 // These say how the machine is doing just now, not what it supports.
-bool IsCircumstance(TrialKind kind, std::string_view call, CUresult result) {
+bool IsTransient(TrialKind kind, std::string_view call, CUresult result) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
     // For multicast it means that the switch has no slot left, and for host memory that the NUMA
     // node gives none.
@@ -34,17 +34,16 @@ std::vector<int> TrialRequest::Gpus() const {
   return gpus;
 }
 
-Trial::Trial(const Driver& driver, const TrialRequest& request, int importer_socket,
-             std::function<void(const char*)> announce)
-    : driver_(driver),
-      request_(request),
-      importer_socket_(importer_socket),
-      announce_(std::move(announce)) {}
+void Trial::Serve(const std::function<void()>& body) const {
+  SendValue(socket, Progress::Finished(Attempt(body)));
+}
+
+void Trial::Announce(const char* call) const { SendValue(socket, Progress::Calling(call)); }
 
 void Trial::Check(const char* call, CUresult result) const {
   if (result == CUDA_SUCCESS) return;
-  Outcome outcome = Refusal(driver_, call, result);
-  if (IsCircumstance(request_.kind, call, result)) outcome.state = State::kUnknown;
+  Outcome outcome = Refusal(driver, call, result);
+  if (IsTransient(request.kind, call, result)) outcome.state = State::kUnknown;
   throw TrialEnded(outcome);
 }
 
@@ -55,22 +54,18 @@ CUcontext Trial::Enter(int gpu) const {
   return context;
 }
 
-uint32_t Trial::NewPattern() {
-  return static_cast<uint32_t>(Clock::now().time_since_epoch().count()) | 0x01010101U;
-}
-
 uint32_t Trial::Fill(CUdeviceptr memory) const {
-  const uint32_t pattern = NewPattern();
+  const uint32_t pattern =
+      static_cast<uint32_t>(Clock::now().time_since_epoch().count()) | 0x01010101U;
   TRY_CUDA(*this, cuMemsetD32, memory, pattern, kWords);
   TRY_CUDA(*this, cuCtxSynchronize);
   return pattern;
 }
 
 void Trial::Expect(CUdeviceptr memory, uint32_t pattern) const {
-  const auto words = std::make_unique_for_overwrite<uint32_t[]>(kWords);
-  std::memset(words.get(), 0, kTrialBytes);
-  TRY_CUDA(*this, cuMemcpyDtoH, words.get(), memory, kTrialBytes);
-  ExpectOnHost(words.get(), pattern);
+  std::vector<uint32_t> words(kWords);
+  TRY_CUDA(*this, cuMemcpyDtoH, words.data(), memory, kTrialBytes);
+  ExpectOnHost(words.data(), pattern);
 }
 
 void Trial::ExpectOnHost(const void* memory, uint32_t pattern) {
@@ -85,7 +80,7 @@ DeviceBuffer::DeviceBuffer(const Trial& trial) : trial_(trial) {
   TRY_CUDA(trial, cuMemAlloc, &address_, kTrialBytes);
 }
 
-DeviceBuffer::~DeviceBuffer() { trial_.driver().cuMemFree(address_); }
+DeviceBuffer::~DeviceBuffer() { trial_.driver.cuMemFree(address_); }
 
 Outcome Attempt(const std::function<void()>& body) {
   try {

@@ -39,18 +39,18 @@ struct TrialEnded : std::exception {
   Outcome outcome;
 };
 
-// One attempt at a feature, in this process. Its members throw TrialEnded.
-class Trial {
- public:
-  // `announce` hears of each call before it is made, so that a crash or a hang can be named.
-  Trial(const Driver& driver, const TrialRequest& request, int importer_socket,
-        std::function<void(const char*)> announce);
+// One attempt at a feature, in this process. Its steps throw TrialEnded.
+struct Trial {
+  const Driver& driver;
+  TrialRequest request;
+  int socket;  // To the process that has asked for the trial.
+  int importer_socket = -1;
 
-  const Driver& driver() const { return driver_; }
-  const TrialRequest& request() const { return request_; }
-  int importer_socket() const { return importer_socket_; }
+  // Runs `body`, and reports over `socket` how it ended.
+  void Serve(const std::function<void()>& body) const;
 
-  void Announce(const char* call) const { announce_(call); }
+  // Reports a call before it is made, so that a crash or a hang can be named.
+  void Announce(const char* call) const;
   void Check(const char* call, CUresult result) const;
 
   // Makes the GPU's primary context current.
@@ -59,19 +59,12 @@ class Trial {
   uint32_t Fill(CUdeviceptr memory) const;
   void Expect(CUdeviceptr memory, uint32_t pattern) const;
   static void ExpectOnHost(const void* memory, uint32_t pattern);
-  static uint32_t NewPattern();
-
- private:
-  const Driver& driver_;
-  TrialRequest request_;
-  int importer_socket_;
-  std::function<void(const char*)> announce_;
 };
 
 // Calls the driver, and ends the trial if that fails.
 #define TRY_CUDA(trial, call, ...) \
   ((trial).Announce(#call),        \
-   (trial).Check(#call, NCCL_GATE_DRIVER_CALL((trial).driver(), call)(__VA_ARGS__)))
+   (trial).Check(#call, NCCL_GATE_DRIVER_CALL((trial).driver, call)(__VA_ARGS__)))
 
 // Plain device memory in the current context.
 class DeviceBuffer {

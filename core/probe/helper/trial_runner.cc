@@ -81,9 +81,8 @@ Outcome TrialRunner::Try(const TrialRequest& request) {
                                           : "with no control, " + first.Describe());
   }
   if (!first.broken()) return first;
-  // For the same reason a refusal is confirmed once, not on every GPU and for every feature.
-  if (first.failure == Failure::kRefused &&
-      std::count(confirmed_.begin(), confirmed_.end(), first) != 0) {
+  // Restarting the driver takes seconds, so a refusal is confirmed once, not on every GPU.
+  if (first.failure == Failure::kRefused && std::ranges::count(confirmed_, first) != 0) {
     return first;
   }
   worker_.reset();

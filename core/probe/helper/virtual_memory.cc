@@ -11,12 +11,12 @@ CUmemAllocationProp DeviceMemory(const Trial& trial, int gpu, CUmemAllocationHan
                                  .requestedHandleTypes = sharing,
                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu}};
   properties.allocFlags.gpuDirectRDMACapable =
-      Attribute(trial.driver(), CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, gpu);
+      Attribute(trial.driver, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, gpu);
   return properties;
 }
 
 CUmemAllocationProp HostMemory(const Trial& trial, int gpu) {
-  const int node = std::max(0, Attribute(trial.driver(), CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, gpu));
+  const int node = std::max(0, Attribute(trial.driver, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, gpu));
   return {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
           .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
           .location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, node}};
@@ -37,7 +37,7 @@ Physical::Physical(const Trial& trial, void* shared, CUmemAllocationHandleType t
   TRY_CUDA(trial, cuMemImportFromShareableHandle, &handle_, shared, type);
 }
 
-Physical::~Physical() { trial_.driver().cuMemRelease(handle_); }
+Physical::~Physical() { trial_.driver.cuMemRelease(handle_); }
 
 Mapping::Mapping(const Trial& trial, size_t bytes) : trial_(trial), bytes_(bytes) {
   TRY_CUDA(trial, cuMemAddressReserve, &address_, bytes_, bytes_, 0, 0);
@@ -52,8 +52,8 @@ Mapping::Mapping(const Trial& trial, const Physical& memory, int gpu)
 }
 
 Mapping::~Mapping() {
-  if (mapped_) trial_.driver().cuMemUnmap(address_, bytes_);
-  trial_.driver().cuMemAddressFree(address_, bytes_);
+  if (mapped_) trial_.driver.cuMemUnmap(address_, bytes_);
+  trial_.driver.cuMemAddressFree(address_, bytes_);
 }
 
 void Mapping::Allow(CUmemLocation location) const {

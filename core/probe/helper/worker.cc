@@ -1,7 +1,6 @@
 #include "core/probe/helper/worker.h"
 
 #include "absl/strings/str_format.h"
-#include "core/facts/facts_json.h"
 #include "core/probe/helper/importer.h"
 #include "core/probe/helper/trials.h"
 #include "core/probe/helper/wire.h"
@@ -11,7 +10,7 @@ namespace nccl_gate {
 namespace {
 
 void Dispatch(const Trial& trial) {
-  const TrialRequest& request = trial.request();
+  const TrialRequest& request = trial.request;
   if (request.kind == TrialKind::kControl) return TryControl(trial);
   if (request.with_context) trial.Enter(request.gpu);
   if (request.kind == TrialKind::kKernelControl) return TryKernelControl(trial);
@@ -27,9 +26,8 @@ void ServeTrials(const std::string& driver_path, int socket, int importer_socket
   SendMachine(socket, machine);
 
   for (TrialRequest request{}; driver.ok() && ReceiveValue(socket, request);) {
-    const Trial trial(*driver, request, importer_socket,
-                      [&](const char* call) { SendValue(socket, Progress::Calling(call)); });
-    SendValue(socket, Progress::Finished(Attempt([&] { Dispatch(trial); })));
+    const Trial trial{*driver, request, socket, importer_socket};
+    trial.Serve([&] { Dispatch(trial); });
   }
 }
 
@@ -80,12 +78,6 @@ Outcome Worker::Run(const TrialRequest& request, std::chrono::milliseconds limit
     if (next.finished) return next.outcome();
     last = next;
   }
-}
-
-void SendMachine(int socket, const Machine& machine) { SendText(socket, MachineToText(machine)); }
-
-std::optional<Machine> ReceiveMachine(int socket) {
-  return MachineFromText(ReceiveText(socket).value_or(""));
 }
 
 }  // namespace nccl_gate

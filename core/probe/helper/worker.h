@@ -26,8 +26,4 @@ class Worker {
   Child exporter_;
 };
 
-// A Machine, as one process of a probe sends it to another.
-void SendMachine(int socket, const Machine& machine);
-std::optional<Machine> ReceiveMachine(int socket);
-
 }  // namespace nccl_gate
