@@ -77,7 +77,7 @@ absl::StatusOr<std::optional<size_t>> Connection::Test(Request& request) {
 
 void Connection::Release(std::span<const std::byte> memory) {
   const std::lock_guard lock(mutex_);
-  if (std::any_of(requests_.begin(), requests_.end(), [&](const Request& request) {
+  if (std::ranges::any_of(requests_, [&](const Request& request) {
         return request.connection != nullptr && Overlap(request.buffer, memory);
       })) {
     Fail(absl::CancelledError("a buffer was released while in use"));

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/ipc/descriptor_passing.h"
+#include "core/ipc/socket.h"
 #include "plugin/net/ring.h"
 #include "plugin/net/sockets.h"
 
@@ -54,8 +55,8 @@ absl::StatusOr<std::optional<Link>> Dialer::PollAttempt() {
   if (count < 0 && WouldBlock()) {
     // The listener never writes to the other sockets, so any event there means it dropped one.
     for (size_t role = Hello::kControl; role < sockets_.size(); ++role) {
-      if (IsReady(sockets_[role].get(), POLLIN) &&
-          !IsReady(sockets_[Hello::kLifeline].get(), POLLIN)) {
+      if (AwaitSocket(sockets_[role].get(), POLLIN, kNoWait) &&
+          !AwaitSocket(sockets_[Hello::kLifeline].get(), POLLIN, kNoWait)) {
         return absl::UnavailableError("it hung up");
       }
     }
@@ -97,7 +98,7 @@ bool Dialer::StartLocally() {
 absl::Status Dialer::GreetOverTcp() {
   for (; greeted_ < sockets_.size(); ++greeted_) {
     const int socket = sockets_[greeted_].get();
-    if (!IsReady(socket, POLLOUT)) {
+    if (!AwaitSocket(socket, POLLOUT, kNoWait)) {
       if (Clock::now() - attempt_at_ < settings_.timeout) break;
       return absl::DeadlineExceededError("no answer");
     }

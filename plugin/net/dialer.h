@@ -1,9 +1,9 @@
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <vector>
 
+#include "core/base/process.h"
 #include "plugin/net/link.h"
 #include "plugin/net/settings.h"
 #include "plugin/net/wire.h"
@@ -26,8 +26,6 @@ class Dialer {
   absl::StatusOr<std::optional<Link>> Poll();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   absl::StatusOr<std::optional<Link>> PollAttempt();
   absl::Status StartAttempt();
   bool StartLocally();

@@ -23,9 +23,7 @@ std::vector<Interface> Matching(const std::vector<Interface>& all,
                                 const std::function<bool(const Interface&)>& passes) {
   std::vector<Interface> found;
   for (const Interface& interface : all) {
-    const bool known = std::any_of(found.begin(), found.end(), [&](const Interface& other) {
-      return other.name == interface.name;
-    });
+    const bool known = std::ranges::count(found, interface.name, &Interface::name) != 0;
     if (!known && found.size() < kMaxInterfaces && passes(interface)) found.push_back(interface);
   }
   return found;

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "core/base/text.h"
+#include "core/ipc/socket.h"
 #include "plugin/net/ring.h"
 #include "plugin/net/sockets.h"
 #include "plugin/net/tcp_stream.h"
@@ -14,10 +15,9 @@ namespace {
 constexpr size_t kReadAhead = 8 * kKiB;
 
 std::string PeerOf(int socket) {
-  sockaddr_storage storage{};
-  socklen_t length = sizeof storage;
-  getpeername(socket, reinterpret_cast<sockaddr*>(&storage), &length);
-  const std::optional<Address> address = Address::From(reinterpret_cast<sockaddr*>(&storage));
+  SocketAddress peer;
+  getpeername(socket, reinterpret_cast<sockaddr*>(&peer.storage), &peer.size);
+  const std::optional<Address> address = Address::From(peer.get());
   return address ? address->ToString() : "another machine";
 }
 

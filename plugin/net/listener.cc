@@ -8,6 +8,7 @@
 
 #include "core/base/file.h"
 #include "core/ipc/descriptor_passing.h"
+#include "core/ipc/socket.h"
 #include "plugin/net/sockets.h"
 
 namespace nccl_gate::net {
@@ -22,6 +23,12 @@ bool Randomize(Plain& value) {
   return TEMP_FAILURE_RETRY(getrandom(&value, sizeof value, 0)) == sizeof value;
 }
 
+Link Welcome(Link link) {
+  // If the peer is already gone, the first receive says so.
+  SendValue(link.lifeline.get(), kWelcome);
+  return link;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const Interface& interface,
@@ -33,11 +40,11 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const Interface& interf
   handle.address = interface.address;
   absl::StatusOr<UniqueFd> socket = ListenTcp(handle.address, interface.index);
   if (!socket.ok()) return socket.status();
-  listener->doors_.push_back({.socket = *std::move(socket), .local = false});
+  listener->listening_.push_back({.socket = *std::move(socket), .local = false});
   if (!settings.shared_memory) return listener;
 
   socket = ListenLocal({.name = handle.local_name});
-  if (socket.ok()) listener->doors_.push_back({.socket = *std::move(socket), .local = true});
+  if (socket.ok()) listener->listening_.push_back({.socket = *std::move(socket), .local = true});
   if (settings.directory.empty()) return listener;
 
   const LocalAddress in_directory{.directory = settings.directory, .name = handle.local_name};
@@ -45,7 +52,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const Interface& interf
   listener->directory_status_ = socket.status();
   if (socket.ok()) {
     listener->socket_file_ = in_directory.Path();
-    listener->doors_.push_back({.socket = *std::move(socket), .local = true});
+    listener->listening_.push_back({.socket = *std::move(socket), .local = true});
   }
   return listener;
 }
@@ -55,8 +62,8 @@ Listener::~Listener() {
 }
 
 absl::StatusOr<std::optional<Link>> Listener::Poll() {
-  for (const Door& door : doors_) {
-    if (absl::Status status = Admit(door); !status.ok()) return status;
+  for (const ListeningSocket& listening : listening_) {
+    if (absl::Status status = Admit(listening); !status.ok()) return status;
   }
   for (Caller& caller : callers_) {
     if (!caller.socket || !HasProvedItself(caller)) continue;
@@ -74,17 +81,17 @@ absl::StatusOr<std::optional<Link>> Listener::Poll() {
 
   if (absl::Status status = CheckPeerStillCalls(); !status.ok()) return status;
   const bool complete =
-      !tcp_sockets_.empty() && std::all_of(tcp_sockets_.begin(), tcp_sockets_.end(),
-                                           [](const UniqueFd& fd) { return fd.get() >= 0; });
+      !tcp_sockets_.empty() && std::ranges::all_of(tcp_sockets_, &UniqueFd::operator bool);
   if (!complete || give_up_at_) return std::nullopt;
   return Welcome(Link::OverTcp(std::exchange(tcp_sockets_, {}), Direction::kReceive));
 }
 
-absl::Status Listener::Admit(const Door& door) {
+absl::Status Listener::Admit(const ListeningSocket& listening) {
   for (size_t i = 0; i < kAdmittedPerPoll; ++i) {
-    UniqueFd socket(accept4(door.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    UniqueFd socket(
+        accept4(listening.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (socket) {
-      callers_.push_back({.socket = std::move(socket), .local = door.local});
+      callers_.push_back({.socket = std::move(socket), .local = listening.local});
       continue;
     }
     // Any other error concerns only the connection that was being accepted.
@@ -130,18 +137,12 @@ void Listener::AddTcpSocket(Caller& caller) {
 
 // A peer that hangs up half-way has either died or is about to try again.
 absl::Status Listener::CheckPeerStillCalls() {
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = Clock::now();
   if (give_up_at_) return now < *give_up_at_ ? absl::OkStatus() : PeerGoneError();
   for (const UniqueFd& socket : tcp_sockets_) {
-    if (socket && IsReady(socket.get(), POLLRDHUP)) give_up_at_ = now + timeout_;
+    if (socket && AwaitSocket(socket.get(), POLLRDHUP, kNoWait)) give_up_at_ = now + timeout_;
   }
   return absl::OkStatus();
-}
-
-Link Listener::Welcome(Link link) {
-  // If the peer is already gone, the first receive says so.
-  SendValue(link.lifeline.get(), kWelcome);
-  return link;
 }
 
 }  // namespace nccl_gate::net

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/base/process.h"
 #include "plugin/net/interfaces.h"
 #include "plugin/net/link.h"
 #include "plugin/net/settings.h"
@@ -31,7 +32,7 @@ class Listener {
   absl::StatusOr<std::optional<Link>> Poll();
 
  private:
-  struct Door {
+  struct ListeningSocket {
     UniqueFd socket;
     bool local;
   };
@@ -43,22 +44,21 @@ class Listener {
     UniqueFd memory;
   };
 
-  absl::Status Admit(const Door& door);
+  absl::Status Admit(const ListeningSocket& listening);
   bool HasProvedItself(Caller& caller) const;
   void AddTcpSocket(Caller& caller);
   absl::Status CheckPeerStillCalls();
-  static Link Welcome(Link link);
 
   Handle handle_;
   std::chrono::seconds timeout_{};
-  std::vector<Door> doors_;
+  std::vector<ListeningSocket> listening_;
   std::string socket_file_;
   absl::Status directory_status_;
   std::deque<Caller> callers_;  // Oldest first.
 
   std::vector<UniqueFd> tcp_sockets_;  // The peer's, by role.
   uint8_t attempt_ = 0;
-  std::optional<std::chrono::steady_clock::time_point> give_up_at_;
+  std::optional<Clock::time_point> give_up_at_;
 };
 
 }  // namespace nccl_gate::net

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
@@ -41,7 +40,7 @@ UniqueFd OpenLocal(const LocalAddress& place, Call call) {
     if (!directory) return {};
     path = absl::StrCat("/proc/self/fd/", directory.get(), "/", FileName(place.name));
   }
-  std::copy(path.begin(), path.end(), address.sun_path);
+  std::ranges::copy(path, address.sun_path);
   const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
   UniqueFd socket = NewSocket(AF_UNIX, SOCK_SEQPACKET);
   if (!socket || call(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) return {};
@@ -51,11 +50,6 @@ UniqueFd OpenLocal(const LocalAddress& place, Call call) {
 }  // namespace
 
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
-
-bool IsReady(int socket, short events) {
-  pollfd query{.fd = socket, .events = events};
-  return poll(&query, 1, 0) > 0;
-}
 
 absl::StatusOr<UniqueFd> ListenTcp(Address& address, unsigned interface_index) {
   const std::string action = "listen on " + address.ToString();

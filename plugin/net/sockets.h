@@ -17,8 +17,8 @@ absl::Status ConnectError();
 // Whether errno only says "not now".
 bool WouldBlock();
 
-// Whether poll reports one of `events`, an error or a hang-up, right now.
-bool IsReady(int socket, short events);
+// For AwaitSocket: NCCL polls the plugin, which must never block.
+inline constexpr std::chrono::seconds kNoWait{0};
 
 // Takes any free port, and writes it to `address`.
 absl::StatusOr<UniqueFd> ListenTcp(Address& address, unsigned interface_index);

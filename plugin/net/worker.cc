@@ -2,9 +2,8 @@
 
 #include <pthread.h>
 
-#include <csignal>
-
 #include "core/base/boundary.h"
+#include "core/base/thread.h"
 
 namespace nccl_gate::net {
 namespace {
@@ -30,7 +29,8 @@ void Worker::Enlist(const std::shared_ptr<Lane>& lane) {
   if (lane->enlisted) return;
   {
     const std::lock_guard lock(mutex_);
-    if (!std::exchange(started_, true)) Start();
+    if (!std::exchange(started_, true))
+      AtBoundary([this] { thread_ = StartQuietThread([this] { Run(); }); });
     if (!thread_.joinable()) return;
     arrivals_.push_back(lane);
     lane->enlisted = true;
@@ -41,16 +41,6 @@ void Worker::Enlist(const std::shared_ptr<Lane>& lane) {
 
 bool Worker::IsAttending(const Lane& lane, Clock::time_point now) const {
   return lane.enlisted && now - last_seen_.load(std::memory_order_relaxed) < kAbsence;
-}
-
-void Worker::Start() {
-  // The thread inherits this mask, and so leaves the host's signals to the host's threads.
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
-  AtBoundary([this] { thread_ = std::thread([this] { AtBoundary([this] { Run(); }); }); });
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 }
 
 bool Worker::TakeArrivals(std::vector<Entry>& entries) {

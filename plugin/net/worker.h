@@ -1,18 +1,16 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "core/base/process.h"
 #include "plugin/net/lane.h"
 
 namespace nccl_gate::net {
-
-using Clock = std::chrono::steady_clock;
 
 // A thread that moves the pieces of some lanes. It polls while bytes flow, since waking takes
 // longer than copying a piece, and sleeps soon after they stop.
@@ -21,7 +19,6 @@ using Clock = std::chrono::steady_clock;
 // so a worker that is asleep, preempted or could not be started holds nothing up.
 class Worker {
  public:
-  Worker() = default;
   ~Worker();
 
   // Starts or wakes the thread as needed.
@@ -34,7 +31,6 @@ class Worker {
     Clock::time_point last_moved;
   };
 
-  void Start();
   void Run();
   // Sleeps while there is nothing to do. False means stop.
   bool TakeArrivals(std::vector<Entry>& entries);

@@ -23,7 +23,7 @@ struct Strategy {
   bool operator==(const Strategy&) const = default;
 };
 
-// Fingerprint, in a form that can cross to another library or process.
+// A Fingerprint as plain data, which can cross to another library or process.
 struct PlainFingerprint {
   char nccl[32];
   int ranks;

@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/file.h"
+#include "core/base/per_process.h"
 #include "core/base/text.h"
 #include "core/nccl/releases.h"
 #include "core/policy/tuner_rules.h"
@@ -22,17 +23,13 @@ namespace {
 
 constexpr size_t kLongestExactFp8Ring = 8;
 
-// Never destroyed: other threads can still start communicators while the process exits.
 struct ProcessState {
   std::mutex mutex;
   std::set<std::string> said;
   std::map<std::string, absl::StatusOr<Profile>> profiles;
 };
 
-ProcessState& State() {
-  static auto* const state = new ProcessState;
-  return *state;
-}
+ProcessState& State() { return PerProcess<ProcessState>(); }
 
 void SayOnce(const std::string& message) {
   {

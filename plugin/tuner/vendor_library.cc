@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/loader_paths.h"
 #include "core/nccl/plugin_name.h"
+#include "core/settings/variables.h"
 
 namespace nccl_gate::tuner {
 namespace {
@@ -32,8 +33,8 @@ void* LoadedNetPlugin(const std::vector<std::string>& directories) {
 
 absl::StatusOr<void*> OpenVendorLibrary(const void* nccl_address) {
   const std::vector<std::string> directories = LoaderSearchPath(nccl_address);
-  const char* named = std::getenv("NCCL_GATE_VENDOR_TUNER");
-  if (named == nullptr || *named == '\0') {
+  const std::string named = Variable("NCCL_GATE_VENDOR_TUNER");
+  if (named.empty()) {
     void* library = OpenLibrary("libnccl-tuner.so", directories, RTLD_NOW);
     return library != nullptr ? library : LoadedNetPlugin(directories);
   }
