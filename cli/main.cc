@@ -22,6 +22,9 @@
 namespace nccl_gate::cli {
 namespace {
 
+// A command's exit status, or what is wrong with its input.
+using CommandResult = absl::StatusOr<int>;
+
 // CLI11's own lets "nan" through, which would pass every comparison.
 CLI::Validator PositiveNumber() {
   const auto check = [](const std::string& text) -> std::string {
@@ -31,7 +34,7 @@ CLI::Validator PositiveNumber() {
   return {check, ""};
 }
 
-void AddPlanCommand(CLI::App& app, int& exit_status) {
+void AddPlanCommand(CLI::App& app, CommandResult& result) {
   CLI::App* command = app.add_subcommand("plan", "Print what the gate would change, and why");
   const CLI::Option* facts =
       command
@@ -41,14 +44,14 @@ void AddPlanCommand(CLI::App& app, int& exit_status) {
   const CLI::Option* program =
       command->add_option("--program", "Print the plan for this framework's own paths, as JSON")
           ->type_name("JSON");
-  command->callback([=, &exit_status] {
+  command->callback([=, &result] {
     const auto file = *facts ? std::optional(facts->as<std::string>()) : std::nullopt;
-    exit_status = *program ? PrintProgramPlan(program->as<std::string>(), file)
-                           : PrintPlan(file, json->count() != 0);
+    result = *program ? PrintProgramPlan(program->as<std::string>(), file)
+                      : PrintPlan(file, json->count() != 0);
   });
 }
 
-void AddDoctorCommand(CLI::App& app, int& exit_status) {
+void AddDoctorCommand(CLI::App& app, CommandResult& result) {
   CLI::App* command = app.add_subcommand(
       "doctor",
       "Show the facts and the plan, then run a checked all-reduce without and with the gate");
@@ -88,21 +91,20 @@ void AddDoctorCommand(CLI::App& app, int& exit_status) {
                    "Also write the results with no names or addresses, to share")
       ->type_name("FILE")
       ->excludes(job);
-  command->callback([options, &exit_status] {
-    exit_status = options->job ? DoctorJob(*options) : Doctor(*options);
-  });
+  command->callback(
+      [options, &result] { result = options->job ? DoctorJob(*options) : Doctor(*options); });
 }
 
-void AddExplainCommand(CLI::App& app, int& exit_status) {
+void AddExplainCommand(CLI::App& app, CommandResult& result) {
   const auto options = std::make_shared<ExplainOptions>();
   CLI::App* command = app.add_subcommand("explain", "Name the cause of a failure in a job's log");
   command->add_option("PATH", options->paths,
                       "Logs, gzipped logs or folders of them; standard input if absent or -");
   command->add_flag("--json", options->json, "Print JSON");
-  command->callback([options, &exit_status] { exit_status = ExplainLog(*options); });
+  command->callback([options, &result] { result = ExplainLog(*options); });
 }
 
-void AddTuneCommand(CLI::App& app, int& exit_status) {
+void AddTuneCommand(CLI::App& app, CommandResult& result) {
   CLI::App* command =
       app.add_subcommand("tune", "Measure NCCL's settings and choices here, and write a profile");
   const auto arguments = std::make_shared<tune::Arguments>();
@@ -146,8 +148,8 @@ void AddTuneCommand(CLI::App& app, int& exit_status) {
           ->type_name("FILE");
   for (CLI::Option* option : sweep_options) show->excludes(option);
 
-  command->callback([arguments, show, &exit_status] {
-    exit_status = *show ? tune::ShowProfile(show->as<std::string>()) : tune::Tune(*arguments);
+  command->callback([arguments, show, &result] {
+    result = *show ? tune::ShowProfile(show->as<std::string>()) : tune::Tune(*arguments);
   });
 }
 
@@ -197,17 +199,17 @@ int main(int argc, char** argv) try {
   const bool is_run = argc > 2 && argv[1] == "run"sv && (argv[2][0] != '-' || argv[2] == "--"sv);
   const int program_start = !is_run ? argc : argv[2] == "--"sv ? 3 : 2;
 
-  int exit_status = kExitOk;
+  CommandResult result = kExitOk;
   app.add_subcommand("probe", "Print this machine's Facts as JSON")->callback([&] {
-    exit_status = Probe();
+    result = Probe();
   });
-  AddPlanCommand(app, exit_status);
-  AddDoctorCommand(app, exit_status);
+  AddPlanCommand(app, result);
+  AddDoctorCommand(app, result);
   app.add_subcommand("run", "Run a program under the gate: run -- COMMAND...")->callback([&] {
-    exit_status = Run({argv + program_start, argv + argc});
+    result = Run({argv + program_start, argv + argc});
   });
-  AddExplainCommand(app, exit_status);
-  AddTuneCommand(app, exit_status);
+  AddExplainCommand(app, result);
+  AddTuneCommand(app, result);
   app.add_subcommand("library", "Print the library that a job here opens in NCCL's place")
       ->callback([] { std::cout << WrapperForJobs().linked << '\n'; });
   AddCompletionCommand(app);
@@ -227,8 +229,9 @@ int main(int argc, char** argv) try {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kExitOk : kExitBadInput;
   }
+  const int status = result.ok() ? *result : FailInput(result.status());
   if (!std::cout.flush()) return FailInput(absl::UnavailableError("cannot write the output"));
-  return exit_status;
+  return status;
 } catch (const std::exception& error) {
   nccl_gate::Log(error.what());
   return nccl_gate::cli::kExitBadInput;

@@ -10,6 +10,7 @@
 #include "cli/common/framework_report.h"
 #include "cli/common/local_facts.h"
 #include "cli/common/program_command.h"
+#include "cli/common/status_macros.h"
 #include "cli/program_request.h"
 #include "core/base/file.h"
 #include "core/base/text.h"
@@ -29,53 +30,48 @@ std::string WithoutFence(const std::string& text) {
 }
 
 absl::StatusOr<Facts> LoadFacts(const std::string& path) {
-  const absl::StatusOr<std::string> bytes =
-      path == "-" ? ReadAll(STDIN_FILENO, "standard input", kFactsSizeLimit)
-                  : ReadFile(path, kFactsSizeLimit);
-  if (!bytes.ok()) return bytes.status();
-  absl::StatusOr<Facts> facts = FactsFromJson(WithoutFence(DecodeSavedText(*bytes)));
+  ASSIGN_OR_RETURN(const std::string bytes,
+                   path == "-" ? ReadAll(STDIN_FILENO, "standard input", kFactsSizeLimit)
+                               : ReadFile(path, kFactsSizeLimit));
+  absl::StatusOr<Facts> facts = FactsFromJson(WithoutFence(DecodeSavedText(bytes)));
   if (facts.ok()) return facts;
   return absl::InvalidArgumentError(absl::StrCat(path, ": ", facts.status().message()));
 }
 
 }  // namespace
 
-int Probe() {
-  absl::StatusOr<Facts> facts = ProbeThisMachine();
-  if (!facts.ok()) return FailInput(facts.status());
-  const int status = ExitStatusOf(MakePlan(*facts, SettingsFor(*facts)));
-  RemoveIdentities(*facts);
-  std::cout << FactsToJson(*facts, JsonStyle::kIndented) << '\n';
+absl::StatusOr<int> Probe() {
+  ASSIGN_OR_RETURN(Facts facts, ProbeThisMachine());
+  const int status = ExitStatusOf(MakePlan(facts, SettingsFor(facts)));
+  RemoveIdentities(facts);
+  std::cout << FactsToJson(facts, JsonStyle::kIndented) << '\n';
   return status;
 }
 
-int PrintPlan(const std::optional<std::string>& facts_file, bool as_json) {
-  const absl::StatusOr<Facts> facts = facts_file ? LoadFacts(*facts_file) : ProbeThisMachine();
-  if (!facts.ok()) return FailInput(facts.status());
-  const UserSettings user = SettingsFor(*facts);
-  const Plan plan = facts_file ? MakePlan(*facts, user) : PlanThisMachine(*facts, user);
+absl::StatusOr<int> PrintPlan(const std::optional<std::string>& facts_file, bool as_json) {
+  ASSIGN_OR_RETURN(const Facts facts, facts_file ? LoadFacts(*facts_file) : ProbeThisMachine());
+  const UserSettings user = SettingsFor(facts);
+  const Plan plan = facts_file ? MakePlan(facts, user) : PlanThisMachine(facts, user);
   // What is installed here says nothing about another machine.
   const std::vector<NamedProgramPlan> frameworks =
-      facts_file ? std::vector<NamedProgramPlan>() : PlanInstalledFrameworks(facts->machine);
+      facts_file ? std::vector<NamedProgramPlan>() : PlanInstalledFrameworks(facts.machine);
   if (as_json) {
     nlohmann::ordered_json json = PlanToJson(plan);
     if (!frameworks.empty()) json["frameworks"] = FrameworksToJson(frameworks);
     std::cout << Print(json);
   } else {
-    if (facts_file) std::cout << "A " << facts->source << " machine. " << facts->note << "\n\n";
+    if (facts_file) std::cout << "A " << facts.source << " machine. " << facts.note << "\n\n";
     std::cout << FrameworksToText(frameworks) << PlanToText(plan);
   }
   return ExitStatusOf(plan);
 }
 
-int PrintProgramPlan(const std::string& request, const std::optional<std::string>& facts_file) {
-  const absl::StatusOr<Program> program = ProgramFromJson(request);
-  if (!program.ok()) return FailInput(program.status());
-  const absl::StatusOr<Facts> facts =
-      facts_file ? LoadFacts(*facts_file) : Facts{.machine = MachineFor(*program)};
-  if (!facts.ok()) return FailInput(facts.status());
-  std::cout << Print(
-      ProgramPlanToJson(PlanProgram(facts->machine, *program, ModeFromEnvironment())));
+absl::StatusOr<int> PrintProgramPlan(const std::string& request,
+                                     const std::optional<std::string>& facts_file) {
+  ASSIGN_OR_RETURN(const Program program, ProgramFromJson(request));
+  ASSIGN_OR_RETURN(const Facts facts,
+                   facts_file ? LoadFacts(*facts_file) : Facts{.machine = MachineFor(program)});
+  std::cout << Print(ProgramPlanToJson(PlanProgram(facts.machine, program, ModeFromEnvironment())));
   return kExitOk;
 }
 

@@ -7,6 +7,7 @@
 #include "cli/common/hand_down.h"
 #include "cli/common/launch.h"
 #include "cli/common/program_command.h"
+#include "cli/common/status_macros.h"
 #include "cli/common/wrapper_choice.h"
 #include "core/base/file.h"
 #include "core/base/install_tree.h"
@@ -58,30 +59,26 @@ bool AdaptProgram(const Machine& handed_down, std::vector<std::string>& command,
 
 }  // namespace
 
-int Run(std::vector<std::string> command) {
-  if (command.empty()) {
-    return FailInput(absl::InvalidArgumentError("no command; usage: nccl-gate run -- COMMAND..."));
-  }
+absl::StatusOr<int> Run(std::vector<std::string> command) {
+  if (command.empty())
+    return absl::InvalidArgumentError("no command; usage: nccl-gate run -- COMMAND...");
   const bool is_on = ModeFromEnvironment() != Mode::kOff;
   std::vector<std::string> libraries;
   const Wrapper wrapper = is_on ? WrapperForJobs() : Wrapper();
   if (is_on) libraries.push_back(wrapper.preloaded);
   if (!Variable("NCCL_GATE_LIBRARY").empty()) {
-    const absl::StatusOr<std::string> nccl = FindNccl();
-    if (!nccl.ok()) return FailInput(nccl.status());
-    libraries.push_back(*nccl);
+    ASSIGN_OR_RETURN(libraries.emplace_back(), FindNccl());
   }
-  absl::StatusOr<EnvironmentChanges> changes =
-      libraries.empty() ? EnvironmentChanges() : Preload(libraries);
-  if (!changes.ok()) return FailInput(changes.status());
+  ASSIGN_OR_RETURN(EnvironmentChanges changes,
+                   libraries.empty() ? EnvironmentChanges() : Preload(libraries));
   if (is_on) {
-    AddOtherWaysIn(wrapper, *changes);
-    if (!AdaptProgram(HandDownFacts(*changes), command, *changes)) {
+    AddOtherWaysIn(wrapper, changes);
+    if (!AdaptProgram(HandDownFacts(changes), command, changes)) {
       Log("not starting the program, because the mode is strict");
       return kExitCannotWork;
     }
   }
-  const absl::Status error = ReplaceThisProcess({std::move(command), *changes});
+  const absl::Status error = ReplaceThisProcess({std::move(command), changes});
   Log(error.message());
   return absl::IsNotFound(error) ? kExitNotFound : kExitCannotExecute;
 }

@@ -3,9 +3,11 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
+
 namespace nccl_gate::cli {
 
 // Becomes the program. Returns the exit status if that fails.
-int Run(std::vector<std::string> command);
+absl::StatusOr<int> Run(std::vector<std::string> command);
 
 }  // namespace nccl_gate::cli

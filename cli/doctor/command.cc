@@ -6,6 +6,7 @@
 #include "cli/common/exit_status.h"
 #include "cli/common/framework_report.h"
 #include "cli/common/local_facts.h"
+#include "cli/common/status_macros.h"
 #include "cli/common/text_table.h"
 #include "cli/doctor/fleet.h"
 #include "cli/doctor/net_advice.h"
@@ -79,31 +80,30 @@ Json SelfTestToJson(const SelfTest& test) {
   return {{"stock", RunToJson(test.stock)}, {"gated", RunToJson(test.gated)}};
 }
 
-int Doctor(const DoctorOptions& options) {
-  const absl::StatusOr<Facts> facts = ProbeThisMachine();
-  if (!facts.ok()) return FailInput(facts.status());
-  const Machine& machine = facts->machine;
-  const UserSettings user = SettingsFor(*facts);
-  Plan plan = PlanThisMachine(*facts, user);
+absl::StatusOr<int> Doctor(const DoctorOptions& options) {
+  ASSIGN_OR_RETURN(const Facts facts, ProbeThisMachine());
+  const Machine& machine = facts.machine;
+  const UserSettings user = SettingsFor(facts);
+  Plan plan = PlanThisMachine(facts, user);
   const bool colour = OutputTakesColour();
   if (!options.json) {
-    std::cout << MachineSummary(*facts) << FeatureTable(machine, plan, colour)
+    std::cout << MachineSummary(facts) << FeatureTable(machine, plan, colour)
               << P2pMatrix(machine, colour) << std::flush;
   }
 
   const std::chrono::seconds limit(options.timeout != 0 ? options.timeout
                                                         : 30 + 5 * std::ssize(machine.gpus));
   const SelfTest test = options.no_self_test ? SelfTest{.skipped = "--no-self-test was given"}
-                                             : RunSelfTest(*facts, limit);
-  AddObservedFindings(*facts, test, plan);
+                                             : RunSelfTest(facts, limit);
+  AddObservedFindings(facts, test, plan);
   for (const std::optional<Finding>& unmet : {CheckGpuCount(machine.gpus.size(), options),
                                               CheckBandwidth(test.gated, test.skipped, options)}) {
     if (unmet) plan.Add(Handling::kRefuse, *unmet);
   }
   if (!test.skipped.empty()) plan.unchecked.push_back({"a real all-reduce", test.skipped});
-  const std::vector<std::string> advice = CollectAdvice(*facts, user, plan);
+  const std::vector<std::string> advice = CollectAdvice(facts, user, plan);
   const std::vector<NamedProgramPlan> frameworks = PlanInstalledFrameworks(machine);
-  const TuningStatus tuning = ReadTuningStatus(*facts, user, plan);
+  const TuningStatus tuning = ReadTuningStatus(facts, user, plan);
 
   if (options.json) {
     Json json = PlanToJson(plan);
@@ -112,12 +112,12 @@ int Doctor(const DoctorOptions& options) {
     json["frameworks"] = FrameworksToJson(frameworks);
     json["tuning"] = TuningToJson(tuning);
     json["self_test"] = SelfTestToJson(test);
-    if (options.search) json["search"] = SearchToJson(SearchThisMachine(*facts, user, test, limit));
-    json["facts"] = FactsAsMember(*facts);
+    if (options.search) json["search"] = SearchToJson(SearchThisMachine(facts, user, test, limit));
+    json["facts"] = FactsAsMember(facts);
     std::cout << Print(json);
   } else {
     std::cout << SelfTestTable(test, machine.gpus.size(), colour) << std::flush;
-    if (options.search) std::cout << SearchText(SearchThisMachine(*facts, user, test, limit));
+    if (options.search) std::cout << SearchText(SearchThisMachine(facts, user, test, limit));
     for (const std::string& sentence : advice)
       std::cout << "advice: " << Sanitise(sentence) << "\n\n";
     std::cout << TuningToText(tuning) << FrameworksToText(frameworks) << PlanToText(plan)
@@ -127,11 +127,11 @@ int Doctor(const DoctorOptions& options) {
   absl::Status written;
   if (!options.metrics_file.empty()) {
     written = WriteFileAtomically(options.metrics_file,
-                                  Metrics(*facts, plan, test, status == kExitOk), 0644);
+                                  Metrics(facts, plan, test, status == kExitOk), 0644);
   }
   if (!options.hardware_report_file.empty()) {
-    written.Update(WriteFileAtomically(options.hardware_report_file,
-                                       HardwareReport(*facts, plan, test), 0644));
+    written.Update(
+        WriteFileAtomically(options.hardware_report_file, HardwareReport(facts, plan, test), 0644));
   }
   const int status_of_files = written.ok() ? kExitOk : FailInput(written);
   // A file that cannot be written must not hide a bad node.

@@ -3,6 +3,8 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
+#include "absl/status/statusor.h"
+
 namespace nccl_gate {
 struct Plan;
 }
@@ -24,7 +26,7 @@ struct DoctorOptions {
 };
 
 // Returns the exit status.
-int Doctor(const DoctorOptions& options);
+absl::StatusOr<int> Doctor(const DoctorOptions& options);
 
 struct SelfTest;
 struct SelfTestRun;

@@ -21,18 +21,16 @@ void LogNotes(const std::vector<std::string>& notes) {
 
 }  // namespace
 
-int ExplainLog(const ExplainOptions& options) {
+absl::StatusOr<int> ExplainLog(const ExplainOptions& options) {
   std::vector<std::string> notes;
   const absl::StatusOr<LogDigest> digest =
       ScanLogs(options.paths.empty() ? std::vector<std::string>{"-"} : options.paths, notes);
   LogNotes(notes);
-  if (!digest.ok()) return FailInput(digest.status());
+  if (!digest.ok()) return digest.status();
   if (digest->too_many_processes) Log("the logs have too many processes to tell all of them apart");
   const Explanation explanation = Explain(*digest);
   const auto format = options.json ? ExplanationJson : ExplanationText;
-  if (!WriteAll(STDOUT_FILENO, format(*digest, explanation))) {
-    return FailInput(ErrnoError("standard output"));
-  }
+  if (!WriteAll(STDOUT_FILENO, format(*digest, explanation))) return ErrnoError("standard output");
   return explanation.findings.empty() ? kExitCannotWork : kExitOk;
 }
 

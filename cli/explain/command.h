@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
+
 namespace nccl_gate::cli {
 
 struct ExplainOptions {
@@ -11,6 +13,6 @@ struct ExplainOptions {
 };
 
 // Returns the exit status.
-int ExplainLog(const ExplainOptions& options);
+absl::StatusOr<int> ExplainLog(const ExplainOptions& options);
 
 }  // namespace nccl_gate::cli

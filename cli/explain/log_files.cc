@@ -14,6 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "cli/common/status_macros.h"
 #include "cli/explain/log_scanner.h"
 #include "core/base/file.h"
 #include "core/base/log.h"
@@ -74,7 +75,7 @@ class FileLister {
     while (const dirent* entry = readdir(folder)) {
       const std::string_view name = entry->d_name;
       if (name == "." || name == "..") continue;
-      if (absl::Status counted = Count(); !counted.ok()) return counted;
+      RETURN_IF_ERROR(Count());
       pending.push_back(absl::StrCat(path, path.ends_with('/') ? "" : "/", name));
     }
     // They are taken from the back, and rank2 comes before rank10.
@@ -122,20 +123,22 @@ class FileReader {
     fd_ = opened.get();
     if (!opened) return ErrnoError(name_);
 
-    absl::StatusOr<std::string_view> bytes = Fill();
-    if (!bytes.ok()) return bytes.status();
-    if (const char* tool = Decompressor(*bytes)) {
+    ASSIGN_OR_RETURN(std::string_view bytes, Fill());
+    if (const char* tool = Decompressor(bytes)) {
       return absl::InvalidArgumentError(
           absl::StrCat(name_, " is compressed; use `", tool, " FILE | nccl-gate explain`"));
     }
-    const bool is_gzip = bytes->starts_with(kGzipMagic);
-    if (!is_gzip && !file.was_named && IsBinary(*bytes)) {
+    const bool is_gzip = bytes.starts_with(kGzipMagic);
+    if (!is_gzip && !file.was_named && IsBinary(bytes)) {
       return absl::InvalidArgumentError(name_ + ", which is not text");
     }
-    if (is_gzip) return Inflate(*bytes, file.path);
+    if (is_gzip) return Inflate(bytes, file.path);
     scanner.BeginFile(file.path);
-    for (; bytes.ok() && !bytes->empty(); bytes = Fill()) scanner.Feed(*bytes);
-    return bytes.status();
+    while (!bytes.empty()) {
+      scanner.Feed(bytes);
+      ASSIGN_OR_RETURN(bytes, Fill());
+    }
+    return absl::OkStatus();
   }
 
   LogScanner scanner;
@@ -202,8 +205,8 @@ absl::StatusOr<LogDigest> ScanLogs(const std::vector<std::string>& paths,
   for (const std::string& path : paths) {
     if (path == "-") {
       lister.files.push_back({path, true});
-    } else if (absl::Status added = lister.Add(path); !added.ok()) {
-      return added;
+    } else {
+      RETURN_IF_ERROR(lister.Add(path));
     }
   }
   FileReader reader(notes);

@@ -3,8 +3,8 @@
 #include <future>
 #include <iostream>
 
-#include "cli/common/exit_status.h"
 #include "cli/common/local_facts.h"
+#include "cli/common/status_macros.h"
 #include "cli/common/text_table.h"
 #include "cli/job/job_report.h"
 #include "cli/job/member.h"
@@ -34,20 +34,17 @@ void Coordinate(Coordinator coordinator, int job_size, const DoctorOptions& opti
 
 }  // namespace
 
-int DoctorJob(const DoctorOptions& options) {
-  const absl::StatusOr<Placement> place = ReadPlacement(options.address);
-  if (!place.ok()) return FailInput(place.status());
-  const absl::StatusOr<Facts> facts = ProbeThisMachine(Probing::kOneForAllOfTheJob);
-  if (!facts.ok()) return FailInput(facts.status());
+absl::StatusOr<int> DoctorJob(const DoctorOptions& options) {
+  ASSIGN_OR_RETURN(const Placement place, ReadPlacement(options.address));
+  ASSIGN_OR_RETURN(const Facts facts, ProbeThisMachine(Probing::kOneForAllOfTheJob));
   const std::chrono::seconds limit(options.timeout != 0 ? options.timeout : kDefaultSeconds);
   std::future<void> coordination;
-  if (place->rank == 0) {
-    absl::StatusOr<Coordinator> coordinator = Coordinator::Listen(*place);
-    if (!coordinator.ok()) return FailInput(coordinator.status());
-    coordination = std::async(std::launch::async, Coordinate, *std::move(coordinator), place->size,
+  if (place.rank == 0) {
+    ASSIGN_OR_RETURN(Coordinator coordinator, Coordinator::Listen(place));
+    coordination = std::async(std::launch::async, Coordinate, std::move(coordinator), place.size,
                               options, limit);
   }
-  const int status = TakePart(*place, *facts, limit);
+  const int status = TakePart(place, facts, limit);
   if (coordination.valid()) coordination.get();
   return status;
 }

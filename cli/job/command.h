@@ -5,6 +5,6 @@
 namespace nccl_gate::cli {
 
 // `doctor --job`, in each process that the launcher starts. Rank 0 prints.
-int DoctorJob(const DoctorOptions& options);
+absl::StatusOr<int> DoctorJob(const DoctorOptions& options);
 
 }  // namespace nccl_gate::cli

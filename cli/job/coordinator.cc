@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "cli/common/status_macros.h"
 
 namespace nccl_gate::cli {
 namespace {
@@ -132,11 +133,10 @@ std::vector<JobHost> HostsOf(const Introductions& introductions) {
 
 absl::StatusOr<Coordinator> Coordinator::Listen(const Placement& place) {
   RaiseSoftLimit(RLIMIT_NOFILE).IgnoreError();
-  absl::StatusOr<SocketAddress> address = place.Resolve();
-  if (!address.ok()) return address.status();
-  if (IsOwnNameOnLoopback(*address))
-    reinterpret_cast<sockaddr_in&>(address->storage).sin_addr.s_addr = INADDR_ANY;
-  UniqueFd listener = nccl_gate::Listen(*address);
+  ASSIGN_OR_RETURN(SocketAddress address, place.Resolve());
+  if (IsOwnNameOnLoopback(address))
+    reinterpret_cast<sockaddr_in&>(address.storage).sin_addr.s_addr = INADDR_ANY;
+  UniqueFd listener = nccl_gate::Listen(address);
   if (listener) return Coordinator(place, std::move(listener));
   return absl::UnavailableError(
       absl::StrCat("rank 0 cannot listen at ", place.address(), ": ", std::strerror(errno),

@@ -7,6 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "cli/common/status_macros.h"
 #include "core/base/text.h"
 #include "core/settings/variables.h"
 
@@ -39,8 +40,8 @@ absl::StatusOr<int> ChoosePort(const std::string& given, const std::string& job)
   if (!given.empty()) return NumberIn("the port of --address", given, 1, UINT16_MAX);
   if (const std::string store = Variable("MASTER_PORT"); !store.empty()) {
     // PyTorch's store has that one.
-    const absl::StatusOr<int> port = NumberIn("MASTER_PORT", store, 1, UINT16_MAX - 1);
-    return port.ok() ? *port + 1 : port;
+    ASSIGN_OR_RETURN(const int port, NumberIn("MASTER_PORT", store, 1, UINT16_MAX - 1));
+    return port + 1;
   }
   // Below the ports that the kernel hands out.
   return 20000 + static_cast<int>(std::stoull(Digest(job), nullptr, 16) % 10000);
@@ -71,12 +72,10 @@ absl::StatusOr<Placement> ReadPlacement(const std::string& address) {
         "--job needs a launcher: start it with srun, torchrun --no-python or mpirun, or set RANK, "
         "WORLD_SIZE and MASTER_ADDR");
   }
-  const absl::StatusOr<int> size =
-      NumberIn(launcher->size, Variable(launcher->size), 1, kMostJobRanks);
-  if (!size.ok()) return size.status();
-  const absl::StatusOr<int> rank = NumberIn(launcher->rank, Variable(launcher->rank), 0, *size - 1);
-  if (!rank.ok()) return rank.status();
-  Placement place{*rank, *size, address, "", absl::StrCat(Variable(launcher->job), "/", *size)};
+  ASSIGN_OR_RETURN(const int size,
+                   NumberIn(launcher->size, Variable(launcher->size), 1, kMostJobRanks));
+  ASSIGN_OR_RETURN(const int rank, NumberIn(launcher->rank, Variable(launcher->rank), 0, size - 1));
+  Placement place{rank, size, address, "", absl::StrCat(Variable(launcher->job), "/", size)};
 
   // An IPv6 address has colons of its own, and takes a port only when it is in brackets.
   const size_t colon = address.rfind(':');
@@ -85,7 +84,7 @@ absl::StatusOr<Placement> ReadPlacement(const std::string& address) {
     place.port = address.substr(colon + 1);
   }
   if (place.host.empty()) place.host = Variable("MASTER_ADDR");
-  if (place.host.empty() && (*size == 1 || Variable(launcher->size_here) == absl::StrCat(*size)))
+  if (place.host.empty() && (size == 1 || Variable(launcher->size_here) == absl::StrCat(size)))
     place.host = "localhost";
   if (place.host.empty()) place.host = FirstSlurmHost(Variable("SLURM_STEP_NODELIST"));
   if (place.host.empty()) {
@@ -93,9 +92,8 @@ absl::StatusOr<Placement> ReadPlacement(const std::string& address) {
         "this launcher does not say where rank 0 runs: give that host as --address HOST");
   }
   std::erase_if(place.host, [](char letter) { return letter == '[' || letter == ']'; });
-  const absl::StatusOr<int> port = ChoosePort(place.port, place.job + Variable("SLURM_STEP_ID"));
-  if (!port.ok()) return port.status();
-  place.port = absl::StrCat(*port);
+  ASSIGN_OR_RETURN(const int port, ChoosePort(place.port, place.job + Variable("SLURM_STEP_ID")));
+  place.port = absl::StrCat(port);
   return place;
 }
 

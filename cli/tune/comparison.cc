@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "cli/common/status_macros.h"
+
 namespace nccl_gate::tune {
 
 double Median(std::vector<double> values) {
@@ -17,10 +19,9 @@ int CallsPerBatch(double microseconds_per_call) {
 }
 
 absl::StatusOr<double> Time(Measurer& measurer, const Batch& batch) {
-  const absl::StatusOr<Measurement> measurement = measurer.Measure(batch);
-  if (!measurement.ok()) return measurement.status();
-  if (!measurement->correct) return absl::DataLossError("the result was wrong");
-  return measurement->microseconds;
+  ASSIGN_OR_RETURN(const Measurement measurement, measurer.Measure(batch));
+  if (!measurement.correct) return absl::DataLossError("the result was wrong");
+  return measurement.microseconds;
 }
 
 bool Comparison::IsALoss() const {
@@ -33,9 +34,7 @@ absl::StatusOr<Comparison> CompareWith(Measurer& measurer, const Batch& tuned, M
   Batch batch = tuned;
   // A check leaves the GPUs idle for a while, so it stays out of the timed rounds.
   batch.check = true;
-  if (const absl::StatusOr<double> checked = Time(measurer, batch); !checked.ok()) {
-    return checked.status();
-  }
+  RETURN_IF_ERROR(Time(measurer, batch).status());
   batch.check = false;
 
   std::array<std::vector<double>, kArmCount> times;
@@ -46,9 +45,8 @@ absl::StatusOr<Comparison> CompareWith(Measurer& measurer, const Batch& tuned, M
       // Each arm takes each place, and follows each other arm, about equally often.
       const int arm = (round + (round / kArmCount % 2 + 1) * step) % kArmCount;
       batch.strategy = arm == kTuned ? tuned.strategy : strategy;
-      const absl::StatusOr<double> time = Time(arm == kTuned ? measurer : baseline, batch);
-      if (!time.ok()) return time.status();
-      times[arm].push_back(*time);
+      ASSIGN_OR_RETURN(const double time, Time(arm == kTuned ? measurer : baseline, batch));
+      times[arm].push_back(time);
     }
     speedups.push_back(times[kUntuned].back() / times[kTuned].back());
     controls.push_back(times[kUntuned].back() / times[kControl].back());
@@ -73,28 +71,23 @@ absl::StatusOr<std::vector<Comparison>> CompareWithStock(Measurer& tuned, Measur
                                                          std::span<const Batch> batches, int rounds,
                                                          const Setup& setup,
                                                          const StartWithSetup& start) {
-  constexpr int kRetrials = 2;
+  constexpr int kRetries = 2;
   // Each counts as a loss until it has been measured.
   std::vector<Comparison> comparisons(batches.size(), {.speedup = 0, .control = 1});
   const auto measure_losses = [&](Measurer& ours, Measurer& theirs) {
     for (size_t i = 0; i < batches.size(); ++i) {
       if (!comparisons[i].IsALoss()) continue;
-      const absl::StatusOr<Comparison> again =
-          CompareCarefully(ours, batches[i], theirs, {}, rounds);
-      if (!again.ok()) return again.status();
-      comparisons[i] = *again;
+      ASSIGN_OR_RETURN(comparisons[i], CompareCarefully(ours, batches[i], theirs, {}, rounds));
     }
     return absl::OkStatus();
   };
-  absl::Status status = measure_losses(tuned, stock);
-  for (int retrial = 0; retrial < kRetrials && status.ok(); ++retrial) {
+  RETURN_IF_ERROR(measure_losses(tuned, stock));
+  for (int retry = 0; retry < kRetries; ++retry) {
     if (std::ranges::none_of(comparisons, &Comparison::IsALoss)) break;
-    const absl::StatusOr<std::unique_ptr<Measurer>> ours = start(setup);
-    if (!ours.ok()) return ours.status();
-    const absl::StatusOr<std::unique_ptr<Measurer>> theirs = start({});
-    status = theirs.ok() ? measure_losses(**ours, **theirs) : theirs.status();
+    ASSIGN_OR_RETURN(const std::unique_ptr<Measurer> ours, start(setup));
+    ASSIGN_OR_RETURN(const std::unique_ptr<Measurer> theirs, start({}));
+    RETURN_IF_ERROR(measure_losses(*ours, *theirs));
   }
-  if (!status.ok()) return status;
   return comparisons;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "cli/common/status_macros.h"
 #include "core/base/process.h"
 
 namespace nccl_gate::tune {
@@ -49,23 +50,20 @@ class HostSearcher {
   }
 
   absl::StatusOr<HostSearch> Run(std::chrono::milliseconds check_time) {
-    absl::Status status;
     for (const HostShape shape : ShapesFor(profile_.measured_under.value().ranks)) {
       progress_(0, "the host all-reduce: " + Describe(shape));
-      if (status.ok()) status = Screen(shape);
+      RETURN_IF_ERROR(Screen(shape));
     }
-    for (int run = 1; run <= options_.runs && status.ok(); ++run) {
+    for (int run = 1; run <= options_.runs; ++run) {
       progress_(0.2 + 0.4 * (run - 1) / options_.runs,
                 absl::StrCat("the host all-reduce: run ", run, " of ", options_.runs));
-      status = Confirm(/*tries_other_usages=*/run == options_.runs);
+      RETURN_IF_ERROR(Confirm(/*tries_other_usages=*/run == options_.runs));
     }
-    if (!status.ok()) return status;
     for (const HostPoint& point : result_.points) {
       if (point.Kept())
         Extend(result_.ranges, {point.size.ProvenFrom(), point.size.ProvenTo(), point.shape});
     }
-    if (!result_.ranges.empty()) status = CheckAtLength(check_time);
-    if (!status.ok()) return status;
+    if (!result_.ranges.empty()) RETURN_IF_ERROR(CheckAtLength(check_time));
     return std::move(result_);
   }
 
@@ -83,16 +81,13 @@ class HostSearcher {
   }
 
   absl::Status Screen(HostShape shape) {
-    const absl::StatusOr<std::unique_ptr<Measurer>> host =
-        StartWith({{options_.min_bytes, options_.max_bytes, shape}});
-    if (!host.ok()) return host.status();
+    ASSIGN_OR_RETURN(const std::unique_ptr<Measurer> host,
+                     StartWith({{options_.min_bytes, options_.max_bytes, shape}}));
     for (HostPoint& point : result_.points) {
       double& best = point.size.screened_microseconds;
       std::vector<double> times;
       for (int round = 0; round < kScreeningRounds; ++round) {
-        const absl::StatusOr<double> time = Time(**host, BatchAt(point, point.size.bytes));
-        if (!time.ok()) return time.status();
-        times.push_back(*time);
+        ASSIGN_OR_RETURN(times.emplace_back(), Time(*host, BatchAt(point, point.size.bytes)));
       }
       if (best != 0 && Median(times) * kWorthAChange >= best) continue;
       best = Median(times);
@@ -105,14 +100,11 @@ class HostSearcher {
     std::vector<HostRange> ranges;
     for (const auto& [size, shape, has_lost] : result_.points)
       Extend(ranges, {size.low_edge, std::max(size.high_edge - 1, size.bytes), shape});
-    const absl::StatusOr<std::unique_ptr<Measurer>> nccl = StartWith({});
-    if (!nccl.ok()) return nccl.status();
-    const absl::StatusOr<std::unique_ptr<Measurer>> host = StartWith(std::move(ranges));
-    if (!host.ok()) return host.status();
+    ASSIGN_OR_RETURN(const std::unique_ptr<Measurer> nccl, StartWith({}));
+    ASSIGN_OR_RETURN(const std::unique_ptr<Measurer> host, StartWith(std::move(ranges)));
     for (HostPoint& point : result_.points) {
       if (point.has_lost) continue;
-      absl::Status status = ConfirmPoint(point, **host, **nccl, tries_other_usages);
-      if (!status.ok()) return status;
+      RETURN_IF_ERROR(ConfirmPoint(point, *host, *nccl, tries_other_usages));
     }
     return absl::OkStatus();
   }
@@ -123,10 +115,9 @@ class HostSearcher {
     const auto compare = [&](uint64_t bytes, int rounds) {
       return CompareWith(host, BatchAt(point, bytes), nccl, {Strategy::kProfile}, rounds);
     };
-    const absl::StatusOr<Comparison> run = compare(size.bytes, kHostRounds);
-    if (!run.ok()) return run.status();
-    size.runs.push_back(*run);
-    point.has_lost = run->speedup <= kLeastSpeedup;
+    ASSIGN_OR_RETURN(const Comparison run, compare(size.bytes, kHostRounds));
+    size.runs.push_back(run);
+    point.has_lost = run.speedup <= kLeastSpeedup;
     if (point.has_lost) return absl::OkStatus();
 
     // The high edge itself is the next point's.
@@ -134,32 +125,28 @@ class HostSearcher {
     for (auto [edge, speedups] : {std::pair(size.low_edge, &size.low_edge_speedups),
                                   std::pair(highest, &size.high_edge_speedups)}) {
       if (edge == size.bytes) continue;
-      const absl::StatusOr<Comparison> at_edge = compare(edge, kHostEdgeRounds);
-      if (!at_edge.ok()) return at_edge.status();
-      speedups->push_back(at_edge->speedup);
+      ASSIGN_OR_RETURN(const Comparison at_edge, compare(edge, kHostEdgeRounds));
+      speedups->push_back(at_edge.speedup);
     }
     for (size_t i = 1; tries_other_usages && i < options_.usages.size(); ++i) {
       Batch batch = BatchAt(point, size.bytes);
       batch.usage = options_.usages[i];
-      const absl::StatusOr<Comparison> other =
-          CompareCarefully(host, batch, nccl, batch.strategy, kHostEdgeRounds);
-      if (!other.ok()) return other.status();
-      point.has_lost |= other->IsALoss();
+      ASSIGN_OR_RETURN(const Comparison other,
+                       CompareCarefully(host, batch, nccl, batch.strategy, kHostEdgeRounds));
+      point.has_lost |= other.IsALoss();
     }
     return absl::OkStatus();
   }
 
   absl::Status CheckAtLength(std::chrono::milliseconds time) {
-    const absl::StatusOr<std::unique_ptr<Measurer>> host = StartWith(result_.ranges);
-    if (!host.ok()) return host.status();
+    ASSIGN_OR_RETURN(const std::unique_ptr<Measurer> host, StartWith(result_.ranges));
     const Clock::time_point begun = Clock::now();
     for (uint32_t series = 1; series == 1 || Clock::now() - begun < time; ++series) {
       const double done = std::min(1.0, (Clock::now() - begun) / (1.0 * time));
       progress_(0.6 + 0.4 * done, "checking every element of the host all-reduce");
-      const absl::StatusOr<Measurement> checked = (*host)->Measure({.checked_series = series});
-      if (!checked.ok()) return checked.status();
-      result_.checked_sums += checked->checked_sums;
-      result_.checked_elements += checked->checked_elements;
+      ASSIGN_OR_RETURN(const Measurement checked, host->Measure({.checked_series = series}));
+      result_.checked_sums += checked.checked_sums;
+      result_.checked_elements += checked.checked_elements;
     }
     return absl::OkStatus();
   }

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "cli/common/local_facts.h"
+#include "cli/common/status_macros.h"
 #include "core/base/text.h"
 #include "core/nccl/releases.h"
 #include "core/policy/profile_rules.h"
@@ -31,12 +32,12 @@ absl::Status CheckSize(std::string_view option, uint64_t bytes) {
       option, ": sizes go from ", FormatBytes(kSmallestSize), " to ", FormatBytes(kLargestSize)));
 }
 
-absl::Status ParseSize(std::string_view option, const std::string& text, uint64_t& bytes) {
-  const absl::StatusOr<uint64_t> parsed = tuner::ParseByteSize(text);
-  if (!parsed.ok())
-    return absl::InvalidArgumentError(absl::StrCat(option, ": ", parsed.status().message()));
-  bytes = *parsed;
-  return CheckSize(option, bytes);
+absl::StatusOr<uint64_t> ParseSize(std::string_view option, const std::string& text) {
+  absl::StatusOr<uint64_t> bytes = tuner::ParseByteSize(text);
+  if (!bytes.ok())
+    return absl::InvalidArgumentError(absl::StrCat(option, ": ", bytes.status().message()));
+  RETURN_IF_ERROR(CheckSize(option, *bytes));
+  return bytes;
 }
 
 // A tensor-parallel layer sums one row of the hidden size for each token of the batch.
@@ -52,9 +53,8 @@ absl::Status ParseModel(const Arguments& arguments, SweepOptions& options) {
   const uint64_t row = arguments.hidden_size * SizeOf(options.usages.front().type);
   options.min_bytes = fewest * row;
   options.max_bytes = most * row;
-  absl::Status status = CheckSize("--hidden-size and --batch", options.min_bytes);
-  status.Update(CheckSize("--hidden-size and --batch", options.max_bytes));
-  return status;
+  RETURN_IF_ERROR(CheckSize("--hidden-size and --batch", options.min_bytes));
+  return CheckSize("--hidden-size and --batch", options.max_bytes);
 }
 
 // The positions of the words among `names`, each once.
@@ -77,13 +77,14 @@ absl::StatusOr<std::vector<Enum>> ParseWords(std::string_view option,
 }
 
 absl::StatusOr<std::vector<Usage>> ParseUsages(const Arguments& arguments) {
-  const auto types = ParseWords<ElementType>("--types", arguments.types, kElementTypeNames);
-  if (!types.ok()) return types.status();
-  const auto launches = ParseWords<Launch>("--launch", arguments.launches, kLaunchNames);
-  if (!launches.ok()) return launches.status();
+  ASSIGN_OR_RETURN(const auto types,
+                   ParseWords<ElementType>("--types", arguments.types, kElementTypeNames));
+  ASSIGN_OR_RETURN(const auto launches,
+                   ParseWords<Launch>("--launch", arguments.launches, kLaunchNames));
   std::vector<Usage> usages;
-  for (const ElementType type : *types) usages.push_back({type, launches->front()});
-  if (launches->size() > 1) usages.push_back({types->front(), launches->back()});
+  usages.reserve(types.size() + 1);
+  for (const ElementType type : types) usages.push_back({type, launches.front()});
+  if (launches.size() > 1) usages.push_back({types.front(), launches.back()});
   return usages;
 }
 
@@ -118,14 +119,12 @@ std::string WhyNotSearch(const std::string& setting, const Facts& facts, const U
 }  // namespace
 
 absl::StatusOr<SweepOptions> ParseSweep(const Arguments& arguments) {
-  const absl::StatusOr<std::vector<Usage>> usages = ParseUsages(arguments);
-  if (!usages.ok()) return usages.status();
-  SweepOptions options = {.runs = arguments.runs, .usages = *usages, .has_half_steps = true};
+  SweepOptions options = {.runs = arguments.runs, .has_half_steps = true};
+  ASSIGN_OR_RETURN(options.usages, ParseUsages(arguments));
+  ASSIGN_OR_RETURN(options.min_bytes, ParseSize("--min-size", arguments.min_size));
+  ASSIGN_OR_RETURN(options.max_bytes, ParseSize("--max-size", arguments.max_size));
   const bool has_model = arguments.hidden_size != 0;
-  absl::Status status = ParseSize("--min-size", arguments.min_size, options.min_bytes);
-  status.Update(ParseSize("--max-size", arguments.max_size, options.max_bytes));
-  if (has_model) status.Update(ParseModel(arguments, options));
-  if (!status.ok()) return status;
+  if (has_model) RETURN_IF_ERROR(ParseModel(arguments, options));
   if (options.min_bytes > options.max_bytes)
     return absl::InvalidArgumentError("--min-size is above --max-size");
   if (arguments.devices.size() == 1) {
@@ -140,10 +139,9 @@ absl::StatusOr<SweepOptions> ParseSweep(const Arguments& arguments) {
   }
 
   for (const std::string& name : arguments.collectives) {
-    const absl::StatusOr<Collective> collective = tuner::ParseCollective(name);
-    if (!collective.ok()) return collective.status();
-    if (std::count(options.collectives.begin(), options.collectives.end(), *collective) == 0) {
-      options.collectives.push_back(*collective);
+    ASSIGN_OR_RETURN(const Collective collective, tuner::ParseCollective(name));
+    if (std::count(options.collectives.begin(), options.collectives.end(), collective) == 0) {
+      options.collectives.push_back(collective);
     }
   }
   if (!options.collectives.empty()) return options;
@@ -154,19 +152,17 @@ absl::StatusOr<SweepOptions> ParseSweep(const Arguments& arguments) {
 }
 
 absl::StatusOr<Knobs> ChooseKnobs(const Arguments& arguments) {
-  auto asked = ParseWords<size_t>("--settings", arguments.settings, kKnobWords);
-  if (!asked.ok()) return asked.status();
-  std::sort(asked->begin(), asked->end());
-  if (asked->back() == kKnobSettings.size()) {
-    if (asked->size() == 1) return Knobs();
+  ASSIGN_OR_RETURN(auto asked, ParseWords<size_t>("--settings", arguments.settings, kKnobWords));
+  std::sort(asked.begin(), asked.end());
+  if (asked.back() == kKnobSettings.size()) {
+    if (asked.size() == 1) return Knobs();
     return absl::InvalidArgumentError("--settings: none goes with no other word");
   }
-  const absl::StatusOr<Facts> facts = cli::ProbeThisMachine();
-  if (!facts.ok()) return facts.status();
-  const UserSettings user = cli::SettingsFor(*facts);
+  ASSIGN_OR_RETURN(const Facts facts, cli::ProbeThisMachine());
+  const UserSettings user = cli::SettingsFor(facts);
   const std::vector<int>& devices = arguments.devices;
-  const size_t gpus_used = devices.empty() ? facts->machine.gpus.size()
-                                           : std::set(devices.begin(), devices.end()).size();
+  const size_t gpus_used =
+      devices.empty() ? facts.machine.gpus.size() : std::set(devices.begin(), devices.end()).size();
   size_t ranks_on_a_gpu = 1;
   for (const int device : devices)
     ranks_on_a_gpu =
@@ -174,12 +170,12 @@ absl::StatusOr<Knobs> ChooseKnobs(const Arguments& arguments) {
 
   Knobs knobs = {.users_buffer_bytes = static_cast<uint64_t>(
                      std::max<int64_t>(user.Integer(tuner::kBufferSize).value_or(0), 0))};
-  for (const size_t index : *asked) {
+  for (const size_t index : asked) {
     const std::string setting = kKnobSettings.at(index);
-    const std::vector<std::string> values =
-        setting == tuner::kP2pLevel ? P2pLevelsToTry(*facts, user, MakePlan(*facts, user))
-                                    : ValuesOf(setting, ranks_on_a_gpu);
-    std::string reason = WhyNotSearch(setting, *facts, user, gpus_used);
+    const std::vector<std::string> values = setting == tuner::kP2pLevel
+                                                ? P2pLevelsToTry(facts, user, MakePlan(facts, user))
+                                                : ValuesOf(setting, ranks_on_a_gpu);
+    std::string reason = WhyNotSearch(setting, facts, user, gpus_used);
     if (reason.empty() && values.empty()) reason = "no other value is known to work here";
     if (reason.empty()) {
       knobs.searched.push_back({setting, values});

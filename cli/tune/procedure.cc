@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cli/common/status_macros.h"
 #include "core/base/text.h"
 
 namespace nccl_gate::tune {
@@ -28,21 +29,18 @@ uint64_t AddedMemory(const SearchResult& search, uint64_t users_buffer) {
 absl::Status Prove(Tuning& tuning, const StartWithSetup& start, const ProgressCallback& progress) {
   progress(0, "the profile against NCCL alone");
   const Setup setup = {.profile = tuning.profile};
-  const absl::StatusOr<std::unique_ptr<Measurer>> stock = start({});
-  if (!stock.ok()) return stock.status();
-  const absl::StatusOr<std::unique_ptr<Measurer>> tuned = start(setup);
-  if (!tuned.ok()) return tuned.status();
+  ASSIGN_OR_RETURN(const std::unique_ptr<Measurer> stock, start({}));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Measurer> tuned, start(setup));
   std::vector<Point>& points = tuning.sweep.points;
   std::vector<Batch> batches;
   for (const Point& point : points) {
     batches.push_back(BatchFor(point, point.bytes));
     batches.back().strategy = {Strategy::kProfile};
   }
-  const absl::StatusOr<std::vector<Comparison>> proofs =
-      CompareWithStock(**tuned, **stock, batches, kProofRounds, setup, start);
-  if (!proofs.ok()) return proofs.status();
+  ASSIGN_OR_RETURN(const std::vector<Comparison> proofs,
+                   CompareWithStock(*tuned, *stock, batches, kProofRounds, setup, start));
   for (size_t i = 0; i < points.size(); ++i) {
-    const Comparison& proof = points[i].proof.emplace((*proofs)[i]);
+    const Comparison& proof = points[i].proof.emplace(proofs[i]);
     if (proof.IsALoss()) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "%s ran at %.2f of the speed of NCCL alone", Label(points[i]), proof.speedup));
@@ -53,10 +51,8 @@ absl::Status Prove(Tuning& tuning, const StartWithSetup& start, const ProgressCa
 
 absl::Status SweepOn(const Setup& setup, const SweepOptions& options, const StartWithSetup& start,
                      const ProgressCallback& progress, Tuning& tuning) {
-  absl::StatusOr<SweepResult> sweep = Sweep(
-      options, [&] { return start(setup); }, progress);
-  if (!sweep.ok()) return sweep.status();
-  tuning.sweep = *std::move(sweep);
+  const StartMeasurer start_with_setup = [&] { return start(setup); };
+  ASSIGN_OR_RETURN(tuning.sweep, Sweep(options, start_with_setup, progress));
   tuning.profile = {tuning.sweep.fingerprint, MakeRules(tuning.sweep.points), setup.settings};
   return absl::OkStatus();
 }
@@ -68,27 +64,26 @@ absl::StatusOr<Tuning> MakeProfile(const std::vector<Knob>& knobs, const SweepOp
                                    const ProgressCallback& progress) {
   Tuning tuning;
   double done = knobs.empty() ? 0 : 0.5;
-  const absl::StatusOr<SearchResult> search =
-      knobs.empty() ? SearchResult()
-                    : SearchSettings(knobs, options, start, Between(0, done, progress));
-  if (!search.ok()) return search.status();
-  tuning.attempts = search->attempts;
+  ASSIGN_OR_RETURN(const SearchResult search,
+                   knobs.empty()
+                       ? SearchResult()
+                       : SearchSettings(knobs, options, start, Between(0, done, progress)));
+  tuning.attempts = search.attempts;
 
-  if (const Setup& setup = search->setup; !setup.settings.empty()) {
+  if (const Setup& setup = search.setup; !setup.settings.empty()) {
     absl::Status status = SweepOn(setup, options, start, Between(done, 0.9, progress), tuning);
     if (status.ok()) {
       // The settings themselves are no part of what a job has to match.
-      tuning.profile.measured_under = tuning.sweep.fingerprint = search->fingerprint;
+      tuning.profile.measured_under = tuning.sweep.fingerprint = search.fingerprint;
       tuning.profile.usual_channels = setup.usual_channels;
-      tuning.profile.memory_bytes = AddedMemory(*search, buffer_bytes);
+      tuning.profile.memory_bytes = AddedMemory(search, buffer_bytes);
       status = Prove(tuning, start, Between(0.9, 0.95, progress));
     }
     tuning.why_no_settings = status.message();
     done = 0.95;
   }
-  if (search->setup.settings.empty() || !tuning.why_no_settings.empty()) {
-    absl::Status status = SweepOn({}, options, start, Between(done, 1, progress), tuning);
-    if (!status.ok()) return status;
+  if (search.setup.settings.empty() || !tuning.why_no_settings.empty()) {
+    RETURN_IF_ERROR(SweepOn({}, options, start, Between(done, 1, progress), tuning));
   }
   progress(1, "done");
   return tuning;

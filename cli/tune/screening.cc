@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/common/status_macros.h"
 #include "core/base/text.h"
 
 namespace nccl_gate::tune {
@@ -108,18 +109,18 @@ const Entrant& PickWinner(const std::vector<Entrant>& finalists, std::optional<C
 
 absl::Status Screen(Measurer& measurer, PairSet excluded, std::optional<Choice> favourite,
                     Point& point) {
-  const absl::StatusOr<Measurement> first = measurer.Measure(
-      {point.collective, point.bytes, {}, /*calls=*/3, /*check=*/true, point.usage});
-  if (!first.ok()) return first.status();
-  if (!first->correct) return absl::DataLossError("the result was wrong");
+  ASSIGN_OR_RETURN(
+      const Measurement first,
+      measurer.Measure(
+          {point.collective, point.bytes, {}, /*calls=*/3, /*check=*/true, point.usage}));
+  if (!first.correct) return absl::DataLossError("the result was wrong");
   for (const Choice pair : tuner::kAllPairs) {
-    if (first->taken == PairBit(pair)) point.untuned_choice = pair;
+    if (first.taken == PairBit(pair)) point.untuned_choice = pair;
   }
 
-  Contest contest(measurer, point, CallsPerBatch(first->microseconds));
+  Contest contest(measurer, point, CallsPerBatch(first.microseconds));
   std::vector<Entrant> finalists = PickFinalists(
-      RunHeats(contest, first->offered & ~excluded, point,
-               MostChannels(measurer, point.collective)),
+      RunHeats(contest, first.offered & ~excluded, point, MostChannels(measurer, point.collective)),
       // With added channels, NCCL's own pair is a new choice too.
       measurer.setup().usual_channels == 0 ? point.untuned_choice : std::nullopt, favourite);
   Entrant untuned;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cli/common/status_macros.h"
 #include "cli/tune/screening.h"
 #include "core/base/text.h"
 
@@ -57,7 +58,7 @@ class SettingsSearch {
   absl::StatusOr<SearchResult> Run(const std::vector<Knob>& knobs,
                                    const ProgressCallback& progress) {
     progress(0, "trying NCCL's own settings");
-    if (absl::Status started = Start(leader_); !started.ok()) return started;
+    RETURN_IF_ERROR(Start(leader_));
     stock_ = leader_.process;
     result_.fingerprint = stock_->fingerprint();
     // The sweep finds out which choice is to blame.
@@ -66,11 +67,11 @@ class SettingsSearch {
       return std::move(result_);
     }
     for (size_t i = 0; i < knobs.size(); ++i) {
-      absl::Status status = Turn(knobs[i], [&](double within, std::string_view setting) {
+      const auto report = [&](double within, std::string_view setting) {
         progress((static_cast<double>(i) + within) / static_cast<double>(knobs.size()),
                  absl::StrCat("trying ", setting));
-      });
-      if (!status.ok()) return status;
+      };
+      RETURN_IF_ERROR(Turn(knobs[i], report));
     }
     result_.setup = leader_.setup;
     result_.own_channels = leader_.setup.usual_channels != 0
@@ -99,7 +100,7 @@ class SettingsSearch {
       if (!status.ok()) attempt.outcome = absl::StrCat("failed: ", status.message());
       result_.attempts.push_back(attempt);
       if (attempt.is_kept) leader_ = std::move(candidate);
-      if (absl::Status alive = status.ok() ? status : CheckAlive(); !alive.ok()) return alive;
+      if (!status.ok()) RETURN_IF_ERROR(CheckAlive());
       // Each step doubles the memory, for less than the last one gave.
       if (is_channels && !attempt.is_kept && leader_.setup.settings.contains(knob.name)) break;
     }
@@ -108,42 +109,34 @@ class SettingsSearch {
 
   absl::Status Try(Contestant& candidate, bool adds_channels, Attempt& attempt) {
     for (const bool is_repeat : {false, true}) {
-      if (absl::Status started = Start(candidate); !started.ok()) return started;
+      RETURN_IF_ERROR(Start(candidate));
       if (candidate.process->fingerprint().plan != result_.fingerprint.plan)
         return absl::FailedPreconditionError("the gate had to repair it");
-      if (absl::Status found = is_repeat ? absl::OkStatus() : FindBest(candidate); !found.ok())
-        return found;
+      if (!is_repeat) RETURN_IF_ERROR(FindBest(candidate));
       // A leader in a slow process would otherwise lose both times.
       Contestant rival = leader_;
-      if (is_repeat && !adds_channels) {
-        if (absl::Status started = Start(rival); !started.ok()) return started;
-      }
-      const absl::StatusOr<Score> score = ScoreAgainst(rival, candidate, adds_channels);
-      if (!score.ok()) return score.status();
-      attempt.outcome = score->Describe();
-      if (score->Wins()) continue;
+      if (is_repeat && !adds_channels) RETURN_IF_ERROR(Start(rival));
+      ASSIGN_OR_RETURN(const Score score, ScoreAgainst(rival, candidate, adds_channels));
+      attempt.outcome = score.Describe();
+      if (score.Wins()) continue;
       if (is_repeat) attempt.outcome += "; a gain did not repeat";
       return absl::OkStatus();
     }
-    const absl::StatusOr<std::string> harm = FindHarm(candidate);
-    if (!harm.ok()) return harm.status();
-    attempt.outcome += *harm;
-    attempt.is_kept = harm->empty();
+    ASSIGN_OR_RETURN(const std::string harm, FindHarm(candidate));
+    attempt.outcome += harm;
+    attempt.is_kept = harm.empty();
     return absl::OkStatus();
   }
 
   absl::Status Start(Contestant& contestant) const {
     contestant.process.reset();
-    absl::StatusOr<std::unique_ptr<Measurer>> process = start_(contestant.setup);
-    if (!process.ok()) return process.status();
-    contestant.process = *std::move(process);
+    ASSIGN_OR_RETURN(contestant.process, start_(contestant.setup));
     return absl::OkStatus();
   }
 
   absl::Status FindBest(Contestant& contestant) const {
     for (Point point : points_) {
-      if (absl::Status status = Screen(*contestant.process, 0, std::nullopt, point); !status.ok())
-        return status;
+      RETURN_IF_ERROR(Screen(*contestant.process, 0, std::nullopt, point));
       contestant.best.push_back(BatchFor(point, point.bytes));
     }
     return absl::OkStatus();
@@ -160,12 +153,12 @@ class SettingsSearch {
       if (adds_channels && leaders.kind == Strategy::kFixed && leaders.choice.channels == 0 &&
           TakesChannelCount(leaders.choice.algorithm))
         leaders.choice.channels = static_cast<uint8_t>(leader.process->transport().channels);
-      const absl::StatusOr<Comparison> comparison =
+      ASSIGN_OR_RETURN(
+          const Comparison comparison,
           CompareCarefully(*candidate.process, candidate.best[i],
-                           *(adds_channels ? candidate : leader).process, leaders, kSearchRounds);
-      if (!comparison.ok()) return comparison.status();
-      speedups.push_back(comparison->speedup);
-      log_sum += std::log(comparison->speedup);
+                           *(adds_channels ? candidate : leader).process, leaders, kSearchRounds));
+      speedups.push_back(comparison.speedup);
+      log_sum += std::log(comparison.speedup);
     }
     const auto [least, most] = std::minmax_element(speedups.begin(), speedups.end());
     return Score{std::exp(log_sum / static_cast<double>(speedups.size())), *least, *most};
@@ -178,18 +171,17 @@ class SettingsSearch {
                                         Collective::kReduceScatter, Collective::kBroadcast}) {
       for (uint64_t bytes = kKiB; bytes <= kLargestGuardedSize; bytes *= 16) {
         Batch batch = {collective, bytes, {}, 1, false, options_.usages.front()};
-        const absl::StatusOr<double> once = Time(*stock_, batch);
-        if (!once.ok()) return once.status();
-        batch.calls = CallsPerBatch(*once);
+        ASSIGN_OR_RETURN(const double once, Time(*stock_, batch));
+        batch.calls = CallsPerBatch(once);
         batches.push_back(batch);
       }
     }
-    const absl::StatusOr<std::vector<Comparison>> comparisons = CompareWithStock(
-        *candidate.process, *stock_, batches, /*rounds=*/3, candidate.setup, start_);
-    if (!comparisons.ok()) return comparisons.status();
+    ASSIGN_OR_RETURN(const std::vector<Comparison> comparisons,
+                     CompareWithStock(*candidate.process, *stock_, batches, /*rounds=*/3,
+                                      candidate.setup, start_));
     for (size_t i = 0; i < batches.size(); ++i) {
-      if (!(*comparisons)[i].IsALoss()) continue;
-      return absl::StrFormat("; but %.2f for %s %s without a rule", (*comparisons)[i].speedup,
+      if (!comparisons[i].IsALoss()) continue;
+      return absl::StrFormat("; but %.2f for %s %s without a rule", comparisons[i].speedup,
                              Name(batches[i].collective), FormatBytes(batches[i].bytes));
     }
     return "";

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
+#include "cli/common/status_macros.h"
 #include "cli/tune/screening.h"
 
 namespace nccl_gate::tune {
@@ -14,28 +15,25 @@ constexpr int kEdgeRounds = 3;
 
 // Leaves the point without a challenger if that is no gain, or a loss in another usage.
 absl::Status Confirm(Measurer& measurer, Point& point, std::span<const Usage> other_usages) {
-  const absl::StatusOr<Comparison> run = Compare(measurer, BatchFor(point, point.bytes), kRounds);
-  if (!run.ok()) return run.status();
-  point.runs.push_back(*run);
-  if (run->speedup <= kLeastSpeedup) {
+  ASSIGN_OR_RETURN(const Comparison run, Compare(measurer, BatchFor(point, point.bytes), kRounds));
+  point.runs.push_back(run);
+  if (run.speedup <= kLeastSpeedup) {
     point.challenger.reset();
     return absl::OkStatus();
   }
   for (auto [edge, speedups] : {std::pair(point.low_edge, &point.low_edge_speedups),
                                 std::pair(point.high_edge, &point.high_edge_speedups)}) {
     if (edge == point.bytes) continue;
-    const absl::StatusOr<Comparison> at_edge =
-        Compare(measurer, BatchFor(point, edge), kEdgeRounds);
-    if (!at_edge.ok()) return at_edge.status();
-    speedups->push_back(at_edge->speedup);
+    ASSIGN_OR_RETURN(const Comparison at_edge,
+                     Compare(measurer, BatchFor(point, edge), kEdgeRounds));
+    speedups->push_back(at_edge.speedup);
   }
   for (const Usage usage : other_usages) {
     Batch batch = BatchFor(point, point.bytes);
     batch.usage = usage;
-    const absl::StatusOr<Comparison> other =
-        CompareCarefully(measurer, batch, measurer, {}, kEdgeRounds);
-    if (!other.ok()) return other.status();
-    if (!other->IsALoss()) continue;
+    ASSIGN_OR_RETURN(const Comparison other,
+                     CompareCarefully(measurer, batch, measurer, {}, kEdgeRounds));
+    if (!other.IsALoss()) continue;
     point.challenger.reset();
     break;
   }
@@ -65,10 +63,8 @@ class Sweeper : public Measurer {
   }
 
   absl::StatusOr<SweepResult> Run() {
-    if (absl::Status status = ScreenAll(); !status.ok()) return status;
-    for (int run = 1; run <= runs_; ++run) {
-      if (absl::Status status = ConfirmAll(run); !status.ok()) return status;
-    }
+    RETURN_IF_ERROR(ScreenAll());
+    for (int run = 1; run <= runs_; ++run) RETURN_IF_ERROR(ConfirmAll(run));
     progress_(1, "done");
     return std::move(result_);
   }
@@ -88,13 +84,13 @@ class Sweeper : public Measurer {
     for (size_t i = 0; i < result_.points.size();) {
       Point& point = result_.points[i];
       Report(0, i, "trying " + Label(point));
-      if (absl::Status started = StartIfNeeded(); !started.ok()) return started;
+      RETURN_IF_ERROR(StartIfNeeded());
       const absl::Status status = Screen(*this, excluded_[point.collective], favourite, point);
       if (status.ok()) {
         favourite = point.challenger;
         ++i;
-      } else if (absl::Status fatal = Blame(point, status); !fatal.ok()) {
-        return fatal;
+      } else {
+        RETURN_IF_ERROR(Blame(point, status));
       }
     }
     return absl::OkStatus();
@@ -106,20 +102,17 @@ class Sweeper : public Measurer {
       Point& point = result_.points[i];
       if (!point.challenger) continue;
       Report(run, i, absl::StrCat("run ", run, " of ", runs_, ": ", Label(point)));
-      if (absl::Status started = StartIfNeeded(); !started.ok()) return started;
+      RETURN_IF_ERROR(StartIfNeeded());
       const absl::Status status =
           Confirm(*this, point, usages_.subspan(run == runs_ ? 1 : usages_.size()));
-      if (status.ok()) continue;
-      if (absl::Status fatal = Blame(point, status); !fatal.ok()) return fatal;
+      if (!status.ok()) RETURN_IF_ERROR(Blame(point, status));
     }
     return absl::OkStatus();
   }
 
   absl::Status StartIfNeeded() {
     if (process_) return absl::OkStatus();
-    absl::StatusOr<std::unique_ptr<Measurer>> process = start_();
-    if (!process.ok()) return process.status();
-    process_ = *std::move(process);
+    ASSIGN_OR_RETURN(process_, start_());
     const tuner::Fingerprint now = process_->fingerprint();
     if (result_.fingerprint.ranks == 0) result_.fingerprint = now;
     if (now == result_.fingerprint) return absl::OkStatus();

@@ -12,6 +12,7 @@
 #include "cli/common/find_nccl.h"
 #include "cli/common/launch.h"
 #include "cli/common/local_facts.h"
+#include "cli/common/status_macros.h"
 #include "cli/common/wrapper_choice.h"
 #include "cli/tune/chart.h"
 #include "cli/tune/options.h"
@@ -63,8 +64,7 @@ absl::StatusOr<Destinations> ChooseDestinations(const Arguments& arguments) {
     if (access(to.store.c_str(), W_OK) != 0) return ErrnoError(to.store);
   }
   for (const std::string& path : {to.profile, to.chart}) {
-    if (absl::Status status = path.empty() ? absl::OkStatus() : CheckWritable(path); !status.ok())
-      return status;
+    if (!path.empty()) RETURN_IF_ERROR(CheckWritable(path));
   }
   return to;
 }
@@ -105,7 +105,7 @@ std::string Summary(const tuner::Profile& profile, const std::string& file,
       "\n");
 }
 
-int Publish(const Tuning& tuning, const Destinations& to) {
+absl::StatusOr<int> Publish(const Tuning& tuning, const Destinations& to) {
   const std::string profile = tuner::ProfileToJson(tuning.profile);
   const std::string installed =
       to.store.empty() ? "" : tuner::PathInStore(tuning.sweep.fingerprint);
@@ -125,59 +125,52 @@ int Publish(const Tuning& tuning, const Destinations& to) {
   if (tuning.host && tuning.host->ok()) WriteAll(STDOUT_FILENO, FormatHostSearch(**tuning.host));
   if (!wrote_profile.ok()) {
     WriteAll(STDOUT_FILENO, profile);
-    return cli::FailInput(wrote_profile);
+    return wrote_profile;
   }
   WriteAll(STDOUT_FILENO, Summary(tuning.profile, to.profile, installed));
-  if (!wrote_chart.ok()) return cli::FailInput(wrote_chart);
+  if (!wrote_chart.ok()) return wrote_chart;
   if (!to.chart.empty()) WriteAll(STDOUT_FILENO, absl::StrCat("The chart is ", to.chart, "\n"));
   return cli::kExitOk;
 }
 
 }  // namespace
 
-int Tune(const Arguments& arguments) {
-  const absl::StatusOr<std::string> nccl = cli::FindNccl();
-  if (!nccl.ok()) return cli::FailInput(nccl.status());
-  const absl::StatusOr<EnvironmentChanges> preload = cli::Preload({cli::PlainWrapper().preloaded});
-  if (!preload.ok()) return cli::FailInput(preload.status());
-  const absl::StatusOr<EnvironmentChanges> preload_host_all_reduce =
-      arguments.host_all_reduce ? cli::Preload({cli::WrapperWithHostAllReduce().preloaded})
-                                : EnvironmentChanges();
-  if (!preload_host_all_reduce.ok()) return cli::FailInput(preload_host_all_reduce.status());
-  const absl::StatusOr<SweepOptions> options = ParseSweep(arguments);
-  if (!options.ok()) return cli::FailInput(options.status());
-  const absl::StatusOr<Destinations> destinations = ChooseDestinations(arguments);
-  if (!destinations.ok()) return cli::FailInput(destinations.status());
-  const absl::StatusOr<Knobs> knobs = ChooseKnobs(arguments);
-  if (!knobs.ok()) return cli::FailInput(knobs.status());
-  const absl::StatusOr<Facts> facts = arguments.devices.empty() ? Facts() : cli::ProbeThisMachine();
-  if (!facts.ok()) return cli::FailInput(facts.status());
+absl::StatusOr<int> Tune(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const std::string nccl, cli::FindNccl());
+  ASSIGN_OR_RETURN(const EnvironmentChanges preload, cli::Preload({cli::PlainWrapper().preloaded}));
+  ASSIGN_OR_RETURN(const EnvironmentChanges preload_host_all_reduce,
+                   arguments.host_all_reduce
+                       ? cli::Preload({cli::WrapperWithHostAllReduce().preloaded})
+                       : EnvironmentChanges());
+  ASSIGN_OR_RETURN(const SweepOptions options, ParseSweep(arguments));
+  ASSIGN_OR_RETURN(const Destinations destinations, ChooseDestinations(arguments));
+  ASSIGN_OR_RETURN(const Knobs knobs, ChooseKnobs(arguments));
+  ASSIGN_OR_RETURN(const Facts facts,
+                   arguments.devices.empty() ? Facts() : cli::ProbeThisMachine());
 
   const WorkerOptions worker = {
       .worker = InstalledPath("libexec/nccl-gate-tune-worker"),
       .tuner = InstalledPath("lib/libnccl-tuner-gate.so"),
-      .nccl = *nccl,
-      .preload = *preload,
-      .preload_host_all_reduce = *preload_host_all_reduce,
+      .nccl = nccl,
+      .preload = preload,
+      .preload_host_all_reduce = preload_host_all_reduce,
       .devices = arguments.devices,
-      .devices_to_record = DevicesToRecord(facts->machine, arguments.devices),
-      .max_bytes = std::max(options->max_bytes, knobs->searched.empty() ? 0 : kLargestGuardedSize),
+      .devices_to_record = DevicesToRecord(facts.machine, arguments.devices),
+      .max_bytes = std::max(options.max_bytes, knobs.searched.empty() ? 0 : kLargestGuardedSize),
       .patience = std::chrono::seconds(arguments.timeout_seconds)};
-  absl::StatusOr<Tuning> tuning = TuneWithProgress(arguments, *knobs, *options, worker);
-  if (absl::IsInvalidArgument(tuning.status())) return cli::FailInput(tuning.status());
+  absl::StatusOr<Tuning> tuning = TuneWithProgress(arguments, knobs, options, worker);
+  if (absl::IsInvalidArgument(tuning.status())) return tuning.status();
   if (!tuning.ok()) {
     Log(absl::StrCat("cannot tune: ", tuning.status().message()));
     return cli::kExitCannotWork;
   }
-  tuning->attempts.insert(tuning->attempts.end(), knobs->left_alone.begin(),
-                          knobs->left_alone.end());
-  return Publish(*tuning, *destinations);
+  tuning->attempts.insert(tuning->attempts.end(), knobs.left_alone.begin(), knobs.left_alone.end());
+  return Publish(*tuning, destinations);
 }
 
-int ShowProfile(const std::string& path) {
-  const absl::StatusOr<tuner::Profile> profile = tuner::ReadProfile(path, tuner::Purpose::kShow);
-  if (!profile.ok()) return cli::FailInput(profile.status());
-  WriteAll(STDOUT_FILENO, FormatProfile(*profile));
+absl::StatusOr<int> ShowProfile(const std::string& path) {
+  ASSIGN_OR_RETURN(const tuner::Profile profile, tuner::ReadProfile(path, tuner::Purpose::kShow));
+  WriteAll(STDOUT_FILENO, FormatProfile(profile));
   return cli::kExitOk;
 }
 

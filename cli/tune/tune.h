@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
+
 namespace nccl_gate::tune {
 
 // The command line of `nccl-gate tune`, as typed.
@@ -26,7 +28,7 @@ struct Arguments {
 };
 
 // Both return the exit status.
-int Tune(const Arguments& arguments);
-int ShowProfile(const std::string& path);
+absl::StatusOr<int> Tune(const Arguments& arguments);
+absl::StatusOr<int> ShowProfile(const std::string& path);
 
 }  // namespace nccl_gate::tune

@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "cli/common/exit_status.h"
+#include "cli/common/status_macros.h"
 #include "core/base/file.h"
 #include "core/ipc/descriptor_passing.h"
 #include "core/ipc/socket.h"
@@ -84,7 +85,7 @@ class WorkerProcess : public Measurer {
   }
 
   absl::Status AwaitStart() {
-    if (absl::Status status = Receive(greeting_, 3 * patience_); !status.ok()) return status;
+    RETURN_IF_ERROR(Receive(greeting_, 3 * patience_));
     const tuner::Profile wanted = setup_.profile.value_or(tuner::Profile());
     const bool lacks_settings = !wanted.settings.empty() && !greeting_.has_profiles_settings;
     if (!lacks_settings && (wanted.host_all_reduce.empty() || greeting_.has_host_all_reduce))
@@ -106,7 +107,7 @@ class WorkerProcess : public Measurer {
     // If this fails, so does receiving, which says why.
     SendValue(socket_.get(), batch);
     Measurement measurement;
-    if (absl::Status status = Receive(measurement, patience_); !status.ok()) return status;
+    RETURN_IF_ERROR(Receive(measurement, patience_));
     return measurement;
   }
 
@@ -179,7 +180,7 @@ absl::StatusOr<std::unique_ptr<Measurer>> StartWorker(const WorkerOptions& optio
   auto worker =
       std::make_unique<WorkerProcess>(*std::move(process), std::move(ours), options.patience, setup,
                                       std::move(profile), options.devices_to_record);
-  if (absl::Status status = worker->AwaitStart(); !status.ok()) return status;
+  RETURN_IF_ERROR(worker->AwaitStart());
   return worker;
 }
 
