@@ -9,7 +9,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "cli/common/library_search.h"
 #include "cli/common/python_packages.h"
 #include "core/base/file.h"
@@ -17,15 +16,11 @@
 namespace nccl_gate::cli {
 namespace {
 
-std::vector<std::string> ListedIn(const char* variable) {
-  return absl::StrSplit(Variable(variable), ':', absl::SkipEmpty());
-}
-
 // Links are not followed: in a virtual environment, python is one to the system's.
 std::filesystem::path PrefixOfProgram(const std::string& program) {
   std::filesystem::path path = program;
   if (!absl::StrContains(program, '/')) {
-    for (const std::string& directory : ListedIn("PATH")) {
+    for (const std::string& directory : DirectoriesIn("PATH")) {
       path = std::filesystem::path(directory) / program;
       if (access(path.c_str(), X_OK) == 0) break;
       path.clear();
@@ -35,7 +30,7 @@ std::filesystem::path PrefixOfProgram(const std::string& program) {
 }
 
 std::vector<std::string> PackageDirectories(const std::string& program) {
-  std::vector<std::string> directories = ListedIn("PYTHONPATH");
+  std::vector<std::string> directories = DirectoriesIn("PYTHONPATH");
   const std::string prefix = PrefixOfProgram(program);
   if (!prefix.empty()) {
     const std::vector<std::string> own = PackageDirectoriesOf(prefix);

@@ -3,8 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <climits>
-#include <cstdlib>
+#include <filesystem>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -14,22 +13,18 @@
 #include "core/base/loader_paths.h"
 #include "core/elf/library_file.h"
 #include "core/policy/library_rules.h"
+#include "core/settings/variables.h"
 
 namespace nccl_gate {
 namespace {
 
 constexpr char kFileName[] = "libnccl.so.2";
 
-std::vector<std::string> DirectoriesIn(const char* variable) {
-  const char* value = std::getenv(variable);
-  return absl::StrSplit(value == nullptr ? "" : value, ':', absl::SkipEmpty());
-}
-
 std::string Parent(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
 std::string Resolved(const std::string& path) {
-  char resolved[PATH_MAX];
-  return realpath(path.c_str(), resolved) == nullptr ? "" : resolved;
+  std::error_code error;
+  return std::filesystem::canonical(path, error);
 }
 
 class Search {
@@ -82,6 +77,10 @@ void SearchWheels(Search& search) {
 }
 
 }  // namespace
+
+std::vector<std::string> DirectoriesIn(const char* variable) {
+  return absl::StrSplit(Variable(variable), ':', absl::SkipEmpty());
+}
 
 std::vector<std::string> InstalledNcclPaths() {
   Search search;

@@ -8,6 +8,9 @@
 
 namespace nccl_gate {
 
+// The entries of a variable such as PATH, without the empty ones.
+std::vector<std::string> DirectoriesIn(const char* variable);
+
 // The distinct libnccl.so.2 files on this machine, the one a program would most likely load first:
 // NVIDIA's wheels in the active Python environment, LD_LIBRARY_PATH, conda, the loader's cache,
 // then the system's and CUDA's directories. Starts no process.

@@ -77,6 +77,10 @@ void RemoveIdentities(Facts& facts) {
   }
 }
 
+Finding WithRemedy(Cause cause, std::string evidence) {
+  return {cause, std::move(evidence), std::string(cause->remedy)};
+}
+
 Finding NoLibraryFinding() {
   return {Cause("library-unfit"), "no libnccl.so.2 was found",
           "pip install nvidia-nccl-cu12, or set NCCL_GATE_LIBRARY"};

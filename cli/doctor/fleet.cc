@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cli/common/bandwidth.h"
@@ -50,10 +49,8 @@ class Gauges {
 
 std::optional<Finding> CheckGpuCount(size_t gpus, const DoctorOptions& options) {
   if (std::cmp_greater_equal(gpus, options.expect_gpus)) return std::nullopt;
-  return Finding{
-      Cause("gpu-missing"),
-      absl::StrCat("CUDA shows ", gpus, " of the ", options.expect_gpus, " expected GPUs"),
-      std::string(Cause("gpu-missing")->remedy)};
+  return WithRemedy(Cause("gpu-missing"), absl::StrCat("CUDA shows ", gpus, " of the ",
+                                                       options.expect_gpus, " expected GPUs"));
 }
 
 std::optional<Finding> CheckBandwidth(const SelfTestRun& run, const std::string& skipped,
@@ -65,10 +62,9 @@ std::optional<Finding> CheckBandwidth(const SelfTestRun& run, const std::string&
                    "run it again when an all-reduce is possible"};
   }
   if (!run.passed || SpeedOf(run) >= options.min_bandwidth) return std::nullopt;
-  return Finding{
+  return WithRemedy(
       Cause("link-slow"),
-      absl::StrFormat("the all-reduce gives %s, under %s", FormatBandwidth(SpeedOf(run)), minimum),
-      std::string(Cause("link-slow")->remedy)};
+      absl::StrCat("the all-reduce gives ", FormatBandwidth(SpeedOf(run)), ", under ", minimum));
 }
 
 void AddOrigin(nlohmann::ordered_json& json) {

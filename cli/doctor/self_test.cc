@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "cli/common/launch.h"
+#include "cli/common/local_facts.h"
 #include "cli/common/wrapper_choice.h"
 #include "core/base/install_tree.h"
 #include "core/nccl/abi.h"
@@ -83,11 +84,11 @@ std::string ReasonToSkipSelfTest(const Facts& facts) {
 
 SelfTest RunSelfTest(const Facts& facts, std::chrono::seconds limit) {
   if (std::string reason = ReasonToSkipSelfTest(facts); !reason.empty()) return {std::move(reason)};
-  const std::vector<Gpu>& gpus = facts.machine.gpus;
+  const size_t gpus = facts.machine.gpus.size();
   const absl::StatusOr<EnvironmentChanges> gated = WithTheGate(facts);
   if (!gated.ok()) return {.skipped = std::string(gated.status().message())};
-  return {.stock = RunOnce(*facts.library, gpus.size(), {{"NCCL_GATE_MODE", "off"}}, limit),
-          .gated = RunOnce(*facts.library, gpus.size(), *gated, limit)};
+  return {.stock = RunOnce(*facts.library, gpus, {{"NCCL_GATE_MODE", "off"}}, limit),
+          .gated = RunOnce(*facts.library, gpus, *gated, limit)};
 }
 
 SelfTestRun RunGatedSelfTest(const Facts& facts, EnvironmentChanges changes,
@@ -126,8 +127,8 @@ SelfTestRun RunSelfTestPart(const Facts& facts, const SelfTestPart& part,
 
 Finding FindingOf(const SelfTestRun& failed) {
   const std::optional<Cause> shown = CauseOfWarning(failed.last_warning);
-  const Cause cause = shown.value_or(Cause("self-test-failed"));
-  return {cause, shown ? failed.last_warning : failed.failure, std::string(cause->remedy)};
+  return shown ? WithRemedy(*shown, failed.last_warning)
+               : WithRemedy(Cause("self-test-failed"), failed.failure);
 }
 
 }  // namespace nccl_gate::cli

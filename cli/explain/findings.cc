@@ -69,7 +69,7 @@ Findings FoldMatches(const LogDigest& digest, const Job& job) {
         known->reporters.insert(job.processes[process]);
     }
     for (const auto& [peer, count] : match.peers) {
-      peers[match.cause][Job::HostNamed(peer, digest)] += count;
+      peers[match.cause][std::string(ShortHost(peer, digest))] += count;
     }
   }
   for (LogFinding& finding : findings) {
@@ -141,10 +141,7 @@ Identity FindLostRank(const LogDigest& digest, const Job& job, const std::string
 // A launcher also kills the ranks that outlive a failure. Those have reported it, or are
 // everywhere.
 bool KilledOutOfTheBlue(const LogFinding& killed, const LogDigest& digest, const Job& job) {
-  std::set<std::string_view> hosts;
-  for (const Identity& victim : killed.reporters) {
-    if (!victim.host.empty()) hosts.insert(victim.host);
-  }
+  const auto [ranks, hosts] = RanksAndHosts(killed.reporters);
   return hosts.size() <= 1 && !RanksThatWaited(digest, job).contains(killed.culprit.rank);
 }
 

@@ -36,15 +36,6 @@ struct Draft {
   bool wrote_its_file() const { return who->communicator_size != LogProcess::kHearsay; }
 };
 
-// Ray names a host by its address, and torchrun by its full name.
-std::string_view ShortHost(std::string_view host, const LogDigest& digest) {
-  const auto named = digest.host_of_address.find(std::string(host));
-  if (named != digest.host_of_address.end() && !named->second.empty()) return named->second;
-  const bool is_address = host.find_first_not_of("0123456789.") == std::string_view::npos ||
-                          host.find(':') != std::string_view::npos;
-  return is_address ? host : host.substr(0, host.find('.'));
-}
-
 void FillHostsByProcess(std::vector<Draft>& drafts) {
   Consensus<std::pair<uint32_t, int>, std::string_view> by_file_and_pid;
   Consensus<uint32_t, std::string_view> by_file;
@@ -195,6 +186,24 @@ std::vector<Difference> FindDifferences(const LogDigest& digest, const Job& job)
 
 }  // namespace
 
+std::pair<std::set<int>, std::set<std::string>> RanksAndHosts(const std::set<Identity>& group) {
+  std::set<int> ranks;
+  std::set<std::string> hosts;
+  for (const auto& [host, rank] : group) {
+    if (rank != kUnknown) ranks.insert(rank);
+    if (!host.empty()) hosts.insert(host);
+  }
+  return {ranks, hosts};
+}
+
+std::string_view ShortHost(std::string_view host, const LogDigest& digest) {
+  const auto named = digest.host_of_address.find(std::string(host));
+  if (named != digest.host_of_address.end() && !named->second.empty()) return named->second;
+  const bool is_address = host.find_first_not_of("0123456789.") == std::string_view::npos ||
+                          host.find(':') != std::string_view::npos;
+  return is_address ? host : host.substr(0, host.find('.'));
+}
+
 Job Job::From(const LogDigest& digest) {
   Job job{.size = digest.largest_communicator};
   // With a higher rank in a launcher's prefix, no communicator of the log spans the job.
@@ -244,10 +253,6 @@ std::string Job::ExpectedHost(int rank) const {
   by_block.Fill(rank / per_host, host, {});
   by_host.Fill(host, block, kUnknown);
   return block == kUnknown ? std::string() : host;
-}
-
-std::string Job::HostNamed(const std::string& peer, const LogDigest& digest) {
-  return std::string(ShortHost(peer, digest));
 }
 
 }  // namespace nccl_gate

@@ -19,6 +19,12 @@ struct Identity {
   auto operator<=>(const Identity&) const = default;
 };
 
+// The ranks and the hosts that are known of a group, each once.
+std::pair<std::set<int>, std::set<std::string>> RanksAndHosts(const std::set<Identity>& group);
+
+// The one name of a host. Ray calls it by its address, and torchrun by its full name.
+std::string_view ShortHost(std::string_view host, const LogDigest& digest);
+
 // The value of ranks that finished an init without naming a setting that others name.
 inline constexpr const char* kUnset = "unset";
 
@@ -38,8 +44,6 @@ struct Job {
 
   // The host of a rank that does not appear, where ranks fill the hosts in order.
   std::string ExpectedHost(int rank) const;
-  // The host that a message calls `peer`, by its address or its full name.
-  static std::string HostNamed(const std::string& peer, const LogDigest& digest);
 
   std::vector<Identity> processes;   // One for each of the digest's.
   int size = 0;                      // 0: not known.

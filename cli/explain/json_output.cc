@@ -14,12 +14,7 @@ void AddIdentity(const Identity& identity, Json& json) {
 }
 
 void AddGroup(const std::set<Identity>& group, Json& json) {
-  std::set<int> ranks;
-  std::set<std::string> hosts;
-  for (const auto& [host, rank] : group) {
-    if (rank != kUnknown) ranks.insert(rank);
-    if (!host.empty()) hosts.insert(host);
-  }
+  const auto [ranks, hosts] = RanksAndHosts(group);
   json["ranks"] = ranks;
   json["hosts"] = hosts;
 }

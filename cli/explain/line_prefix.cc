@@ -6,17 +6,12 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
+#include "cli/explain/log_message.h"
 
 namespace nccl_gate {
 namespace {
 
-constexpr size_t kAbsent = std::string_view::npos;
 constexpr size_t kLongestHost = 96;
-
-size_t Last(std::string_view text, char c) {
-  const void* found = text.empty() ? nullptr : memrchr(text.data(), c, text.size());
-  return found == nullptr ? kAbsent : static_cast<const char*>(found) - text.data();
-}
 
 bool IsHostCharacter(char c) { return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_'; }
 
@@ -45,7 +40,7 @@ std::string_view TrailingHost(std::string_view text) {
 
 std::string_view After(std::string_view text, std::string_view label) {
   const size_t at = text.find(label);
-  return at == kAbsent ? std::string_view() : text.substr(at + label.size());
+  return at == kNowhere ? std::string_view() : text.substr(at + label.size());
 }
 
 // "HOST:PID:THREAD " before "[DEVICE]".
@@ -67,7 +62,7 @@ bool ReadNcclHeader(std::string_view text, ProcessView& process) {
 // Ray's "(Worker pid=7, ip=192.0.2.1)" and vLLM's "(VllmWorker rank=1 pid=7)" and "(Worker_TP1 ".
 void ReadWorkerLabel(std::string_view text, ProcessView& process) {
   const size_t at = text.rfind(" pid=");
-  if (at == kAbsent) return;
+  if (at == kNowhere) return;
   std::string_view name = text.substr(0, at);
   text.remove_prefix(at + 5);
   process.pid = TakeLeadingNumber(text);
@@ -114,7 +109,7 @@ std::optional<int> TakeDayOfYear(std::string_view& text) {
 }
 
 std::optional<LogTime> FirstTime(std::string_view text) {
-  for (size_t colon = 2; (colon = text.find(':', colon)) != kAbsent; ++colon) {
+  for (size_t colon = 2; (colon = text.find(':', colon)) != kNowhere; ++colon) {
     if (colon + 6 > text.size() || text[colon + 3] != ':') continue;
     std::string_view date = text.substr(0, colon - 2);
     const std::optional<int> day = TakeDayOfYear(date);
@@ -146,15 +141,15 @@ std::optional<LogTime> FirstTime(std::string_view text) {
 LogLine::LogLine(std::string_view log, size_t at) : rest_(log.substr(at, kMostAfter)) {
   const size_t reach = std::min(at, kMostBefore);
   before_ = log.substr(at - reach, reach);
-  const size_t previous_end = Last(before_, '\n');
-  has_start_ = previous_end != kAbsent || reach < kMostBefore;
+  const size_t previous_end = FindLast(before_, '\n');
+  has_start_ = previous_end != kNowhere || reach < kMostBefore;
   before_.remove_prefix(previous_end + 1);
 }
 
 ProcessView LogLine::Writer() const {
   ProcessView process;
   // From the right, because a line may be several that ran together.
-  for (size_t at = before_.size(); (at = Last(before_.substr(0, at), '[')) != kAbsent;) {
+  for (size_t at = before_.size(); (at = FindLast(before_.substr(0, at), '[')) != kNowhere;) {
     std::string_view inside = before_.substr(at + 1);
     const int device = TakeLeadingNumber(inside);
     ProcessView header;
@@ -200,7 +195,7 @@ ProcessView LogLine::Subject() const {
     }
   }
   // Slurm's step daemon speaks for all of a host's tasks.
-  if (line.find("slurmstepd") != kAbsent) return {.host = LeadingHost(After(line, "slurmstepd-"))};
+  if (line.find("slurmstepd") != kNowhere) return {.host = LeadingHost(After(line, "slurmstepd-"))};
   return writer;
 }
 
@@ -221,9 +216,9 @@ std::string_view LeadingHost(std::string_view text) {
 }
 
 std::string_view PeerIn(std::string_view message) {
-  if (const size_t port = message.find('<'); port != kAbsent) {
+  if (const size_t port = message.find('<'); port != kNowhere) {
     if (port + 1 == message.size() || !absl::ascii_isdigit(message[port + 1])) return {};
-    return message.substr(0, port).substr(Last(message.substr(0, port), ' ') + 1, kLongestHost);
+    return message.substr(0, port).substr(FindLast(message.substr(0, port), ' ') + 1, kLongestHost);
   }
   for (const std::string_view label : {"by peer [", "remote GID ::ffff:"}) {
     if (const std::string_view peer = After(message, label); !peer.empty()) {
@@ -237,7 +232,7 @@ int RankInFileName(std::string_view path) {
   const size_t at = path.rfind("rank");
   // A node's rank and a local rank are not ranks of the job.
   const std::string_view lead = TrailingHost(path.substr(0, at));
-  if (at == kAbsent || lead.ends_with("node_") || lead.ends_with("local_")) return kUnknown;
+  if (at == kNowhere || lead.ends_with("node_") || lead.ends_with("local_")) return kUnknown;
   path.remove_prefix(at + 4);
   if (!path.empty() && std::strchr("-_.=", path[0]) != nullptr) path.remove_prefix(1);
   return TakeLeadingNumber(path);

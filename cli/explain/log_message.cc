@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
-#include <cstring>
 
 #include "absl/strings/ascii.h"
 #include "cli/explain/log_cleaner.h"
@@ -14,12 +13,6 @@ namespace {
 constexpr std::string_view kWarning = "NCCL WARN ";
 constexpr std::string_view kInformation = "NCCL INFO ";
 constexpr std::string_view kCudaFailure = "Cuda failure ";
-constexpr size_t kNowhere = std::string_view::npos;
-
-size_t FindLast(std::string_view text, char c) {
-  const void* found = memrchr(text.data(), c, text.size());
-  return found == nullptr ? kNowhere : static_cast<const char*>(found) - text.data();
-}
 
 bool StartsWithMarker(std::string_view text) {
   return text.starts_with(kWarning) || text.starts_with(kInformation);

@@ -1,11 +1,20 @@
 #pragma once
 
+#include <cstring>
 #include <optional>
 #include <string_view>
 
 #include "cli/explain/call_sites.h"
 
 namespace nccl_gate {
+
+inline constexpr size_t kNowhere = std::string_view::npos;
+
+// As rfind, which looks at one byte at a time.
+inline size_t FindLast(std::string_view text, char c) {
+  const void* found = text.empty() ? nullptr : memrchr(text.data(), c, text.size());
+  return found == nullptr ? kNowhere : static_cast<const char*>(found) - text.data();
+}
 
 // The message around a position in a cleaned log. Lines may run together, so it is bounded by
 // NCCL's own markers as well as by line ends, and never reaches further than these.

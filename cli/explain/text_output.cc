@@ -32,12 +32,7 @@ std::string DescribeRanks(const std::set<int>& ranks) {
 
 // "rank 3 on node-a".
 std::string DescribeGroup(const std::set<Identity>& group) {
-  std::set<int> ranks;
-  std::set<std::string> hosts;
-  for (const auto& [host, rank] : group) {
-    if (rank != kUnknown) ranks.insert(rank);
-    if (!host.empty()) hosts.insert(host);
-  }
+  const auto [ranks, hosts] = RanksAndHosts(group);
   std::string where =
       hosts.size() > 3 ? absl::StrCat(hosts.size(), " hosts") : absl::StrJoin(hosts, ", ");
   if (ranks.empty()) return where;

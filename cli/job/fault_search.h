@@ -19,16 +19,12 @@ struct GroupResult {
   SelfTestRun run;
 };
 
-struct Fault {
-  HostGroup hosts;  // One host, or the two ends of a link.
-  SelfTestRun run;  // One that shows it. If it passed, it was slow.
-};
-
 struct FaultSearch {
   SelfTestRun whole;
   std::vector<GroupResult> pairs;
   double usual_speed = 0;  // The pairs' upper quartile, in GB/s.
-  std::vector<Fault> faults;
+  // One host or the two ends of a link, with a run that shows it. If that passed, it was slow.
+  std::vector<GroupResult> faults;
 };
 
 FaultSearch SearchForFaults(int hosts, const RunGroups& run);

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cli/common/bandwidth.h"
+#include "cli/common/local_facts.h"
 #include "cli/common/text_table.h"
 #include "cli/doctor/fleet.h"
 #include "core/base/text.h"
@@ -21,10 +22,6 @@ std::string ListOf(std::vector<std::string> names) {
   const size_t more = names.size() - kMostShown;
   names.resize(kMostShown);
   return absl::StrCat(absl::StrJoin(names, ", "), " and ", more, " more");
-}
-
-Finding WithRemedy(Cause cause, std::string evidence) {
-  return {cause, std::move(evidence), std::string(cause->remedy)};
 }
 
 }  // namespace

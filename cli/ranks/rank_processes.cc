@@ -1,6 +1,5 @@
 #include "cli/ranks/rank_processes.h"
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,21 +12,6 @@
 #include <vector>
 
 namespace nccl_gate {
-namespace {
-
-// A failed rank's peers would wait for ever, and so would NCCL's own exit handlers.
-void RunOrExit(int index, const std::function<void()>& body) {
-  try {
-    body();
-    std::fflush(nullptr);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "rank %d: %s\n", index, error.what());
-    std::fflush(nullptr);
-    _exit(1);
-  }
-}
-
-}  // namespace
 
 Meeting::Meeting(int ranks) {
   pthread_barrierattr_t attributes;
@@ -44,11 +28,18 @@ ncclUniqueId Meeting::NewId(const Rank& rank) {
 }
 
 int RunRanks(RankKind kind, int ranks, const std::function<void(int, Meeting&)>& body) {
-  void* shared =
-      mmap(nullptr, sizeof(Meeting), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (shared == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
-  Meeting& meeting = *new (shared) Meeting(ranks);
-  const auto run = [&](int index) { RunOrExit(index, [&] { body(index, meeting); }); };
+  Meeting& meeting = SharedWithChildren<Meeting>(ranks);
+  const auto run = [&](int index) {
+    try {
+      body(index, meeting);
+      std::fflush(nullptr);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "rank %d: %s\n", index, error.what());
+      std::fflush(nullptr);
+      // A failed rank's peers would wait for ever, and so would NCCL's own exit handlers.
+      _exit(1);
+    }
+  };
 
   std::vector<std::jthread> threads;
   std::map<pid_t, int> rank_of;
@@ -66,10 +57,9 @@ int RunRanks(RankKind kind, int ranks, const std::function<void(int, Meeting&)>&
     }
     rank_of[child] = index;
   }
-  while (kind == RankKind::kProcesses) {
-    int status = 0;
-    const pid_t child = wait(&status);
-    if (child < 0) break;
+  if (kind == RankKind::kThreads) return 0;
+  int status = 0;
+  for (pid_t child = 0; (child = wait(&status)) >= 0;) {
     if (WIFSIGNALED(status))
       std::fprintf(stderr, "rank %d: killed by signal %d\n", rank_of[child], WTERMSIG(status));
     if (status != 0) return 1;

@@ -1,12 +1,24 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/mman.h>
 
+#include <cerrno>
 #include <functional>
+#include <system_error>
 
 #include "cli/ranks/rank.h"
 
 namespace nccl_gate {
+
+// An object that later forks of this process share with it. It is never freed.
+template <typename T>
+T& SharedWithChildren(auto... arguments) {
+  void* memory =
+      mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
+  return *new (memory) T{arguments...};
+}
 
 // Where the ranks of one machine meet, as threads or as forks.
 class Meeting {

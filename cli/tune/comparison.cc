@@ -28,8 +28,8 @@ bool Comparison::IsALoss() const {
   return speedup < kLeastTolerated * std::min(control, 1 / control);
 }
 
-absl::StatusOr<Comparison> CompareWith(Measurer& measurer, const Batch& tuned, Measurer& baseline,
-                                       Strategy strategy, int rounds) {
+absl::StatusOr<Comparison> Compare(Measurer& measurer, const Batch& tuned, Measurer& baseline,
+                                   Strategy strategy, int rounds) {
   enum Arm { kTuned, kUntuned, kControl, kArmCount };
   Batch batch = tuned;
   // A check leaves the GPUs idle for a while, so it stays out of the timed rounds.
@@ -55,16 +55,12 @@ absl::StatusOr<Comparison> CompareWith(Measurer& measurer, const Batch& tuned, M
                     Median(controls)};
 }
 
-absl::StatusOr<Comparison> Compare(Measurer& measurer, const Batch& tuned, int rounds) {
-  return CompareWith(measurer, tuned, measurer, {}, rounds);
-}
-
 absl::StatusOr<Comparison> CompareCarefully(Measurer& measurer, const Batch& tuned,
                                             Measurer& baseline, Strategy strategy, int rounds) {
   constexpr int kCarefulRounds = 21;
-  absl::StatusOr<Comparison> first = CompareWith(measurer, tuned, baseline, strategy, rounds);
+  absl::StatusOr<Comparison> first = Compare(measurer, tuned, baseline, strategy, rounds);
   if (!first.ok() || first->speedup >= kLeastTolerated) return first;
-  return CompareWith(measurer, tuned, baseline, strategy, kCarefulRounds);
+  return Compare(measurer, tuned, baseline, strategy, kCarefulRounds);
 }
 
 absl::StatusOr<std::vector<Comparison>> CompareWithStock(Measurer& tuned, Measurer& stock,

@@ -29,12 +29,10 @@ int CallsPerBatch(double microseconds_per_call);
 // The time of a call. A wrong result is an error.
 absl::StatusOr<double> Time(Measurer& measurer, const Batch& batch);
 
-// Compares `tuned` with the same batch untuned. The tuned result is checked once.
-absl::StatusOr<Comparison> Compare(Measurer& measurer, const Batch& tuned, int rounds);
-
-// The same against `strategy` in another process.
-absl::StatusOr<Comparison> CompareWith(Measurer& measurer, const Batch& tuned, Measurer& baseline,
-                                       Strategy strategy, int rounds);
+// Compares `tuned` with the same batch under `strategy` in `baseline`, which may be the same
+// process. The tuned result is checked once.
+absl::StatusOr<Comparison> Compare(Measurer& measurer, const Batch& tuned, Measurer& baseline,
+                                   Strategy strategy, int rounds);
 
 // Likewise, but what looks like a loss is measured again, longer.
 absl::StatusOr<Comparison> CompareCarefully(Measurer& measurer, const Batch& tuned,

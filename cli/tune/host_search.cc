@@ -14,8 +14,6 @@ using tuner::HostRange;
 using tuner::HostShape;
 
 constexpr int kScreeningRounds = 5;
-constexpr int kHostRounds = 9;
-constexpr int kHostEdgeRounds = 3;
 // A later shape occupies more of the GPU or takes a second trip, which must pay.
 constexpr double kWorthAChange = 1.03;
 
@@ -113,26 +111,19 @@ class HostSearcher {
                             bool tries_other_usages) const {
     Point& size = point.size;
     const auto compare = [&](uint64_t bytes, int rounds) {
-      return CompareWith(host, BatchAt(point, bytes), nccl, {Strategy::kProfile}, rounds);
+      return Compare(host, BatchAt(point, bytes), nccl, {Strategy::kProfile}, rounds);
     };
-    ASSIGN_OR_RETURN(const Comparison run, compare(size.bytes, kHostRounds));
-    size.runs.push_back(run);
-    point.has_lost = run.speedup <= kLeastSpeedup;
-    if (point.has_lost) return absl::OkStatus();
-
     // The high edge itself is the next point's.
     const uint64_t highest = std::max(size.high_edge - SizeOf(size.usage.type), size.bytes);
-    for (auto [edge, speedups] : {std::pair(size.low_edge, &size.low_edge_speedups),
-                                  std::pair(highest, &size.high_edge_speedups)}) {
-      if (edge == size.bytes) continue;
-      ASSIGN_OR_RETURN(const Comparison at_edge, compare(edge, kHostEdgeRounds));
-      speedups->push_back(at_edge.speedup);
-    }
+    ASSIGN_OR_RETURN(const bool gains, ConfirmGain(size, highest, compare));
+    point.has_lost = !gains;
+    if (point.has_lost) return absl::OkStatus();
+
     for (size_t i = 1; tries_other_usages && i < options_.usages.size(); ++i) {
       Batch batch = BatchAt(point, size.bytes);
       batch.usage = options_.usages[i];
       ASSIGN_OR_RETURN(const Comparison other,
-                       CompareCarefully(host, batch, nccl, batch.strategy, kHostEdgeRounds));
+                       CompareCarefully(host, batch, nccl, batch.strategy, kSideRounds));
       point.has_lost |= other.IsALoss();
     }
     return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "cli/common/status_macros.h"
 #include "core/base/text.h"
 
 namespace nccl_gate::tune {
@@ -63,6 +64,22 @@ Batch BatchFor(const Point& point, uint64_t bytes) {
           .strategy = point.challenger ? Strategy{Strategy::kFixed, *point.challenger} : Strategy{},
           .calls = CallsPerBatch(point.screened_microseconds),
           .usage = point.usage};
+}
+
+absl::StatusOr<bool> ConfirmGain(
+    Point& point, uint64_t high_edge,
+    absl::FunctionRef<absl::StatusOr<Comparison>(uint64_t bytes, int rounds)> compare) {
+  constexpr int kRounds = 9;
+  ASSIGN_OR_RETURN(const Comparison run, compare(point.bytes, kRounds));
+  point.runs.push_back(run);
+  if (run.speedup <= kLeastSpeedup) return false;
+  for (auto [edge, speedups] : {std::pair(point.low_edge, &point.low_edge_speedups),
+                                std::pair(high_edge, &point.high_edge_speedups)}) {
+    if (edge == point.bytes) continue;
+    ASSIGN_OR_RETURN(const Comparison at_edge, compare(edge, kSideRounds));
+    speedups->push_back(at_edge.speedup);
+  }
+  return true;
 }
 
 std::vector<tuner::Rule> MakeRules(const std::vector<Point>& points) {

@@ -4,12 +4,16 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "cli/tune/comparison.h"
 
 namespace nccl_gate::tune {
 
 // A rule has to gain this much even where the noise is less.
 inline constexpr double kLeastSpeedup = 1.01;
+
+// For the checks beside a point's own run: at its edges, and in other usages.
+inline constexpr int kSideRounds = 3;
 
 // What the sweep has learnt about one collective at one size.
 struct Point {
@@ -50,6 +54,12 @@ std::string Label(const Point& point);
 
 // With the point's challenger, if it has one.
 Batch BatchFor(const Point& point, uint64_t bytes);
+
+// Adds one run at the point's size. If that is a gain, it also measures at the low edge and at
+// `high_edge`, and returns true.
+absl::StatusOr<bool> ConfirmGain(
+    Point& point, uint64_t high_edge,
+    absl::FunctionRef<absl::StatusOr<Comparison>(uint64_t bytes, int rounds)> compare);
 
 // For the points that are kept, in ascending order of size. Neighbours that agree are merged.
 std::vector<tuner::Rule> MakeRules(const std::vector<Point>& points);

@@ -10,33 +10,20 @@
 namespace nccl_gate::tune {
 namespace {
 
-constexpr int kRounds = 9;
-constexpr int kEdgeRounds = 3;
-
 // Leaves the point without a challenger if that is no gain, or a loss in another usage.
 absl::Status Confirm(Measurer& measurer, Point& point, std::span<const Usage> other_usages) {
-  ASSIGN_OR_RETURN(const Comparison run, Compare(measurer, BatchFor(point, point.bytes), kRounds));
-  point.runs.push_back(run);
-  if (run.speedup <= kLeastSpeedup) {
-    point.challenger.reset();
-    return absl::OkStatus();
-  }
-  for (auto [edge, speedups] : {std::pair(point.low_edge, &point.low_edge_speedups),
-                                std::pair(point.high_edge, &point.high_edge_speedups)}) {
-    if (edge == point.bytes) continue;
-    ASSIGN_OR_RETURN(const Comparison at_edge,
-                     Compare(measurer, BatchFor(point, edge), kEdgeRounds));
-    speedups->push_back(at_edge.speedup);
-  }
-  for (const Usage usage : other_usages) {
+  const auto compare = [&](uint64_t bytes, int rounds) {
+    return Compare(measurer, BatchFor(point, bytes), measurer, {}, rounds);
+  };
+  ASSIGN_OR_RETURN(bool holds, ConfirmGain(point, point.high_edge, compare));
+  for (size_t i = 0; holds && i < other_usages.size(); ++i) {
     Batch batch = BatchFor(point, point.bytes);
-    batch.usage = usage;
+    batch.usage = other_usages[i];
     ASSIGN_OR_RETURN(const Comparison other,
-                     CompareCarefully(measurer, batch, measurer, {}, kEdgeRounds));
-    if (!other.IsALoss()) continue;
-    point.challenger.reset();
-    break;
+                     CompareCarefully(measurer, batch, measurer, {}, kSideRounds));
+    holds = !other.IsALoss();
   }
+  if (!holds) point.challenger.reset();
   return absl::OkStatus();
 }
 

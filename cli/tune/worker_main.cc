@@ -46,14 +46,6 @@ Number Argument(const char* text) {
   return number;
 }
 
-template <typename Plain>
-Plain& SharedWithChildren() {
-  void* memory =
-      mmap(nullptr, sizeof(Plain), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) Fail(ErrnoError("mmap").message());
-  return *new (memory) Plain{};
-}
-
 // In a child, because a process that has started CUDA cannot fork its ranks.
 int CountGpus() {
   int& visible = SharedWithChildren<int>();
@@ -223,6 +215,5 @@ int Work(const std::vector<char*>& arguments) {
 int main(int argc, char** argv) try {
   return nccl_gate::tune::Work({argv + 1, argv + argc});
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "\n%s\n", error.what());
-  return nccl_gate::cli::kExitCannotWork;
+  nccl_gate::tune::Fail(error.what());
 }

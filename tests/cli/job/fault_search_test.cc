@@ -30,7 +30,7 @@ struct Cluster {
       return runs;
     });
     std::vector<HostGroup> faults(found.faults.size());
-    std::ranges::transform(found.faults, faults.begin(), &Fault::hosts);
+    std::ranges::transform(found.faults, faults.begin(), &GroupResult::hosts);
     return faults;
   }
 
