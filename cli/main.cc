@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iostream>
 
+#include "absl/algorithm/container.h"
 #include "cli/common/exit_status.h"
 #include "cli/common/wrapper_choice.h"
 #include "cli/completion.h"
@@ -177,8 +178,7 @@ void AddCompletionCommand(CLI::App& app) {
 absl::Status CheckSubcommand(const CLI::App& app, const std::string& word) {
   std::vector<std::string> names;
   for (const Subcommand& command : SubcommandsOf(app)) names.push_back(command.name);
-  if (word.starts_with('-') || std::count(names.begin(), names.end(), word) != 0)
-    return absl::OkStatus();
+  if (word.starts_with('-') || absl::c_linear_search(names, word)) return absl::OkStatus();
   const std::optional<std::string> meant = Nearest(word, names);
   return absl::InvalidArgumentError("there is no command " + Quote(word) +
                                     (meant ? "; did you mean " + *meant + "?" : "; see --help"));

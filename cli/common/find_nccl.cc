@@ -20,8 +20,8 @@ absl::StatusOr<std::string> FindNccl() {
     if (ReadLibraryFile(path).ok()) return path;
   }
   return absl::NotFoundError(
-      absl::StrCat("found no libnccl.so.2; install one (pip install nvidia-nccl-cu12), or name it "
-                   "in NCCL_GATE_LIBRARY"));
+      "found no libnccl.so.2; install one (pip install nvidia-nccl-cu12), or name it in "
+      "NCCL_GATE_LIBRARY");
 }
 
 }  // namespace nccl_gate::cli

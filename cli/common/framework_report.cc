@@ -1,5 +1,6 @@
 #include "cli/common/framework_report.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
@@ -19,10 +20,8 @@ std::vector<NamedProgramPlan> PlanInstalledFrameworks(const Machine& machine) {
     ProgramPlan plan = ProgramCommand({"python3", "-m", entry, "--tensor-parallel-size", size})
                            .Plan(machine, Mode::kFix);
     std::erase_if(plan.changes, [&](const ProgramChange& change) {
-      const std::vector<ProgramChange>& common = plans.front().plan.changes;
-      return std::any_of(common.begin(), common.end(), [&](const ProgramChange& other) {
-        return other.finding == change.finding;
-      });
+      return std::ranges::count(plans.front().plan.changes, change.finding,
+                                &ProgramChange::finding) != 0;
     });
     plans.push_back({kFrameworkNames[index], kFrameworkTitles[index], std::move(plan)});
   }

@@ -1,5 +1,6 @@
 #include "cli/doctor/command.h"
 
+#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -40,10 +41,8 @@ std::vector<std::string> CollectAdvice(const Facts& facts, const UserSettings& u
   // A lone GPU's peers are in other containers or on other hosts.
   const bool uses_sockets = facts.process.rdma_devices == 0 && !machine.gpus.empty() &&
                             (machine.gpus.size() == 1 || has_no_shm);
-  for (std::string& sentence :
-       NetPluginAdvice(facts.library ? facts.library->version : 0, uses_sockets)) {
-    advice.push_back(std::move(sentence));
-  }
+  const int nccl_version = facts.library ? facts.library->version : 0;
+  std::ranges::move(NetPluginAdvice(nccl_version, uses_sockets), std::back_inserter(advice));
   return advice;
 }
 

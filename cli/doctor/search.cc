@@ -33,13 +33,12 @@ class Searcher {
 
   // Keeps the last set that passed.
   bool Passes(const SearchSwitches& switches) {
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
     SelfTestRun run = trial_(switches, limit_);
     ++result.runs;
     if (!run.passed) return false;
     // Now that it is known how long a run takes, a hang need not be waited out.
-    const auto took =
-        std::chrono::ceil<std::chrono::seconds>(std::chrono::steady_clock::now() - start);
+    const auto took = std::chrono::ceil<std::chrono::seconds>(Clock::now() - start);
     limit_ = std::min(limit_, 3 * took + std::chrono::seconds(5));
     result.switches = switches;
     result.run = std::move(run);
@@ -47,8 +46,7 @@ class Searcher {
   }
 
   bool TryEachAlone(const SearchSwitches& switches) {
-    return std::any_of(switches.begin(), switches.end(),
-                       [&](const SearchSwitch& one) { return Passes({one}); });
+    return std::ranges::any_of(switches, [&](const SearchSwitch& one) { return Passes({one}); });
   }
 
   // One of the switches may itself break what the others cure.
@@ -98,9 +96,6 @@ SearchSwitches SwitchesToTry(const Facts& facts, const UserSettings& user) {
     }
   };
   const std::vector<Gpu>& gpus = facts.machine.gpus;
-  const auto any_gpu = [&](bool Gpu::*has) {
-    return std::any_of(gpus.begin(), gpus.end(), [&](const Gpu& gpu) { return gpu.*has; });
-  };
   const bool several = gpus.size() > 1;
   const bool rdma = facts.process.rdma_devices > 0;
   add(true, "NCCL_RUNTIME_CONNECT", "0", "a slower init and more GPU memory");
@@ -108,13 +103,14 @@ SearchSwitches SwitchesToTry(const Facts& facts, const UserSettings& user) {
   add(rdma, "NCCL_DMABUF_ENABLE", "0", "none where nvidia-peermem is loaded");
   add(true, "NCCL_CUMEM_ENABLE", "0", "no symmetric memory, a slower init and more of /dev/shm");
   add(true, "NCCL_TUNER_PLUGIN", "none", "no vendor's tuning");
-  add(several && any_gpu(&Gpu::multicast_claimed), "NCCL_NVLS_ENABLE", "0",
+  add(several && std::ranges::any_of(gpus, &Gpu::multicast_claimed), "NCCL_NVLS_ENABLE", "0",
       "no reduction in the NVSwitch, so large all-reduces are slower");
   add(true, "NCCL_ALGO", "Ring", "small collectives are slower on many ranks");
   add(true, "NCCL_PROTO", "Simple", "small collectives are slower");
   add(true, "NCCL_NET_PLUGIN", "none", "no vendor's network between hosts");
   add(rdma, "NCCL_NET_GDR_LEVEL", "LOC", "traffic between hosts is copied through host memory");
-  add(any_gpu(&Gpu::in_fabric_clique), "NCCL_MNNVL_ENABLE", "0", "no NVLink between hosts");
+  add(std::ranges::any_of(gpus, &Gpu::in_fabric_clique), "NCCL_MNNVL_ENABLE", "0",
+      "no NVLink between hosts");
   add(several, "NCCL_P2P_LEVEL", "NVL", "GPUs without NVLink talk through host memory");
   add(several, "NCCL_P2P_DISABLE", "1", "all GPUs talk through host memory, which is much slower");
   add(rdma, "NCCL_IB_DISABLE", "1", "hosts talk over sockets, which is much slower");

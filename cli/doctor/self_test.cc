@@ -77,9 +77,8 @@ std::string ReasonToSkipSelfTest(const Facts& facts) {
   const std::vector<Gpu>& gpus = facts.machine.gpus;
   if (gpus.empty()) return "there is no GPU";
   if (!facts.library) return "there is no NCCL";
-  const bool is_busy =
-      std::any_of(gpus.begin(), gpus.end(), [](const Gpu& gpu) { return gpu.busy; });
-  return is_busy ? "a GPU is full, in exclusive mode or used by another job" : "";
+  if (std::ranges::none_of(gpus, &Gpu::busy)) return "";
+  return "a GPU is full, in exclusive mode or used by another job";
 }
 
 SelfTest RunSelfTest(const Facts& facts, std::chrono::seconds limit) {

@@ -15,20 +15,18 @@
 namespace nccl_gate {
 namespace {
 
-using Kind = SettingType;
-
 // Settings that the table lacks are judged by their name's ending.
 constexpr std::string_view kNumberEndings[] = {"_ENABLE",   "_DISABLE", "_REGISTER", "BUFFSIZE",
                                                "CHUNKSIZE", "NTHREADS", "NCHANNELS", "_CTAS"};
 
 bool IsOneOf(std::string_view value, std::initializer_list<std::string_view> choices) {
-  return std::find(choices.begin(), choices.end(), value) != choices.end();
+  return std::ranges::find(choices, value) != choices.end();
 }
 
 // One character added or dropped, or two neighbours exchanged. A changed one can give another
 // real name: NCCL_GIN_ENABLE and NCCL_WIN_ENABLE.
 bool DiffersByOneEdit(std::string_view a, std::string_view b) {
-  const auto [rest_a, rest_b] = std::mismatch(a.begin(), a.end(), b.begin(), b.end());
+  const auto [rest_a, rest_b] = std::ranges::mismatch(a, b);
   a.remove_prefix(rest_a - a.begin());
   b.remove_prefix(rest_b - b.begin());
   while (!a.empty() && !b.empty() && a.back() == b.back()) {
@@ -83,20 +81,20 @@ std::optional<std::string> StrayCharacters(const std::string& value) {
   return std::nullopt;
 }
 
-std::optional<std::string> WordMistake(std::string value, Kind kind, int nccl_version) {
+std::optional<std::string> WordMistake(std::string value, SettingType type, int nccl_version) {
   const auto is_before = [&](int version) { return nccl_version != 0 && nccl_version < version; };
-  if (kind == Kind::kDebugLevel && !is_before(nccl::since::kTrimmedDebugLevel))
+  if (type == SettingType::kDebugLevel && !is_before(nccl::since::kTrimmedDebugLevel))
     absl::StripAsciiWhitespace(&value);
   if (value.empty()) return std::nullopt;
-  if (kind == Kind::kLevel && absl::ascii_isdigit(value[0])) return std::nullopt;
+  if (type == SettingType::kLevel && absl::ascii_isdigit(value[0])) return std::nullopt;
   if (auto stray = StrayCharacters(value)) return stray;
-  if (kind == Kind::kLevel &&
+  if (type == SettingType::kLevel &&
       !IsOneOf(value, {"LOC", "NVL", "NVB", "PIX", "PXB", "PXN", "PHB", "SYS"}) &&
       (value != "C2C" || is_before(nccl::since::kLevelC2c)) &&
       (value != "P2C" || is_before(nccl::since::kLevelP2c))) {
     return "NCCL ignores that; write LOC, NVL, PIX, PXB, PHB or SYS, in upper case";
   }
-  if (kind == Kind::kDebugLevel &&
+  if (type == SettingType::kDebugLevel &&
       !IsOneOf(absl::AsciiStrToUpper(value),
                {"NONE", "VERSION", "WARN", "INFO", "ABORT", "TRACE"})) {
     return "NCCL has no such level; write VERSION, WARN, INFO or TRACE";
@@ -125,29 +123,29 @@ std::optional<std::string> SettingMistake(const UserSettings& settings, const st
   if (setting == nullptr || setting->value.empty() || name.starts_with("NCCL_GATE_")) {
     return std::nullopt;
   }
-  Kind kind = Kind::kText;
+  SettingType type = SettingType::kText;
   if (const SettingEntry* known = FindSetting(name)) {
     if (nccl_version != 0 && nccl_version < known->since) {
       return absl::StrCat("NCCL ", FormatNcclVersion(nccl_version), " ignores it; it came with ",
                           FormatNcclVersion(known->since));
     }
-    kind = known->type;
+    type = known->type;
   } else if (auto mistake = NameMistake(name)) {
     return mistake;
-  } else if (std::any_of(std::begin(kNumberEndings), std::end(kNumberEndings),
-                         [&](std::string_view ending) { return name.ends_with(ending); })) {
-    kind = Kind::kNumber;
+  } else if (std::ranges::any_of(kNumberEndings,
+                                 [&](std::string_view ending) { return name.ends_with(ending); })) {
+    type = SettingType::kNumber;
   } else {
     return std::nullopt;
   }
 
-  if (kind != Kind::kNumber && kind != Kind::kExactlyOne) {
-    auto mistake = WordMistake(setting->value, kind, nccl_version);
+  if (type != SettingType::kNumber && type != SettingType::kExactlyOne) {
+    auto mistake = WordMistake(setting->value, type, nccl_version);
     return mistake ? mistake : ChoiceMistake(name, setting->value, nccl_version);
   }
   const std::optional<int64_t> number = settings.Integer(name);
   if (auto mistake = NumberMistake(setting->value, number)) return mistake;
-  if (kind == Kind::kExactlyOne && number != 0 && number != 1) return "NCCL acts on 1 only";
+  if (type == SettingType::kExactlyOne && number != 0 && number != 1) return "NCCL acts on 1 only";
   return std::nullopt;
 }
 

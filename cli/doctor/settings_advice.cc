@@ -15,31 +15,30 @@ std::string Remark(const std::string& name, const UserSetting& setting, const st
   return absl::StrCat(Printable(name + "=" + setting.value), " (", setting.source, "): ", text);
 }
 
-// A switch is called needless only on the word of a trial: unknown is not enough.
+// A switch is called needless only where a trial has passed: unknown is not enough.
+bool IsProven(const Feature& feature) { return feature.claimed && feature.trial.works(); }
+
 bool WorksOnAll(const Machine& machine, GpuFeature feature) {
-  return !machine.gpus.empty() &&
-         std::all_of(machine.gpus.begin(), machine.gpus.end(), [&](const Gpu& gpu) {
-           return gpu.features[feature].claimed && gpu.features[feature].trial.works();
-         });
+  const auto works = [&](const Gpu& gpu) { return IsProven(gpu.features[feature]); };
+  return !machine.gpus.empty() && std::ranges::all_of(machine.gpus, works);
 }
 
 bool P2pWorks(const Machine& machine) {
-  const auto works = [](const Link& link) { return link.p2p.claimed && link.p2p.trial.works(); };
-  return std::any_of(machine.links.begin(), machine.links.end(), works) &&
-         std::all_of(machine.links.begin(), machine.links.end(),
-                     [&](const Link& link) { return !link.p2p.claimed || works(link); });
+  const auto is_doubtful = [](const Feature& p2p) { return p2p.claimed && !p2p.trial.works(); };
+  return std::ranges::any_of(machine.links, IsProven, &Link::p2p) &&
+         std::ranges::none_of(machine.links, is_doubtful, &Link::p2p);
 }
 
 bool Found(const Plan& plan, Cause cause) {
-  return std::any_of(plan.findings.begin(), plan.findings.end(),
-                     [&](const PlannedFinding& planned) { return planned.finding.cause == cause; });
+  return std::ranges::any_of(
+      plan.findings, [&](const PlannedFinding& planned) { return planned.finding.cause == cause; });
 }
 
 // By itself NCCL uses LL128 only on paths that keep a store of 128 bytes whole.
 bool ForcesLl128OverPcie(const UserSettings& settings, const Machine& machine) {
   const UserSetting* protocols = settings.Find("NCCL_PROTO");
   return protocols != nullptr && EnablesChoice(protocols->value, "LL128") &&
-         std::any_of(machine.links.begin(), machine.links.end(), [](const Link& link) {
+         std::ranges::any_of(machine.links, [](const Link& link) {
            return link.path != Path::kNvl && link.path != Path::kUnknown;
          });
 }

@@ -131,8 +131,8 @@ std::string Verified(const Machine& machine, const SelfTest& test) {
   for (const Gpu& gpu : machine.gpus) {
     for (const Feature& feature : gpu.features) features += feature.trial.works() ? 1 : 0;
   }
-  const auto pairs = std::count_if(machine.links.begin(), machine.links.end(),
-                                   [](const Link& link) { return link.p2p.trial.works(); });
+  const auto pairs =
+      std::ranges::count_if(machine.links, [](const Link& link) { return link.p2p.trial.works(); });
   std::vector<std::string> parts;
   if (features > 0)
     parts.push_back(absl::StrCat(features, " trials on ", machine.gpus.size(),

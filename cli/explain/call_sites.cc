@@ -25,9 +25,7 @@ struct LineSite {
 #include "cli/explain/call_site_table.inc"
 #include "core/nccl/releases.h"
 
-bool IsListed(int version) {
-  return std::binary_search(std::begin(kReleases), std::end(kReleases), version);
-}
+bool IsListed(int version) { return std::ranges::binary_search(kReleases, version); }
 
 // One function, or one line in different releases, can call both APIs.
 bool ApiFits(const Location& location, CallSite site) {
@@ -93,8 +91,7 @@ std::optional<Certainty> IsAtSite(const Location& location, CallSite site,
     return certain_if(location.file == "nvls.cc" || location.file == "multicast.cc");
   }
 
-  const bool lines_are_known =
-      !versions.empty() && std::all_of(versions.begin(), versions.end(), IsListed);
+  const bool lines_are_known = !versions.empty() && std::ranges::all_of(versions, IsListed);
   const std::set<CallSite> sites =
       location.function.empty()
           ? SitesAtLine(location, lines_are_known ? versions : std::set<int>())

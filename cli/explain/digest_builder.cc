@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
@@ -138,8 +139,7 @@ DigestBuilder::DigestBuilder() {
 }
 
 DigestBuilder::Anchor& DigestBuilder::AnchorFor(std::string_view phrase) {
-  const auto known = std::find_if(anchors_.begin(), anchors_.end(),
-                                  [&](const Anchor& anchor) { return anchor.phrase == phrase; });
+  const auto known = std::ranges::find(anchors_, phrase, &Anchor::phrase);
   return known != anchors_.end() ? *known : anchors_.emplace_back(Anchor{.phrase = phrase});
 }
 
@@ -222,10 +222,8 @@ void DigestBuilder::NoteTrait(uint32_t process, const Trait& trait, const Place&
     digest_.traits.emplace_back(
         trait, ExcerptAt(place, process, LogMessage::Around(place.log, place.at).text));
   }
-  if (traits.size() < kMostTraitsOfAProcess &&
-      std::find(traits.begin(), traits.end(), known->second) == traits.end()) {
+  if (traits.size() < kMostTraitsOfAProcess && !absl::c_linear_search(traits, known->second))
     traits.push_back(known->second);
-  }
 }
 
 void DigestBuilder::MatchClues(const Anchor& anchor, const Place& place) {
@@ -262,9 +260,8 @@ void DigestBuilder::FindMatches(const Anchor& anchor, const Place& place, const 
       }
       continue;
     }
-    const auto known = std::find_if(matches.begin(), matches.end(), [&](size_t match) {
-      return digest_.matches[match].location == location;
-    });
+    const auto known = std::ranges::find_if(
+        matches, [&](size_t match) { return digest_.matches[match].location == location; });
     if (known != matches.end()) {
       found.push_back(*known);
     } else if (matches.size() < kMostMatchesOfASignature) {
@@ -430,9 +427,9 @@ void DigestBuilder::ReadGateLine(const Place& place, std::string_view text) {
     return;
   }
   const bool is_effect = cause == Cause("rank-lost") || cause == Cause("rank-missing");
-  auto known = std::find_if(
-      digest_.matches.begin(), digest_.matches.end(),
-      [&](const Match& other) { return other.signature == nullptr && other.cause == cause; });
+  auto known = std::ranges::find_if(digest_.matches, [&](const Match& other) {
+    return other.signature == nullptr && other.cause == cause;
+  });
   if (is_withdrawn) {
     if (known != digest_.matches.end() && known->count > 0) --known->count;
     return;

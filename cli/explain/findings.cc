@@ -23,7 +23,7 @@ std::optional<Certainty> Weigh(const Match& match, const std::set<int>& versions
 // "out of memory" means a full GPU, except at the calls where it is known to mean something else.
 bool HasCloserReading(const Match& general, const LogDigest& digest) {
   if (general.signature == nullptr || general.signature->site != CallSite::kAnywhere) return false;
-  return std::any_of(digest.matches.begin(), digest.matches.end(), [&](const Match& other) {
+  return std::ranges::any_of(digest.matches, [&](const Match& other) {
     return other.signature != nullptr && other.cause != general.cause &&
            (other.signature->site != CallSite::kAnywhere || other.signature->needs_version) &&
            other.location.file == general.location.file &&
@@ -33,8 +33,7 @@ bool HasCloserReading(const Match& general, const LogDigest& digest) {
 }
 
 LogFinding* Find(Findings& findings, Cause cause) {
-  const auto found = std::find_if(findings.begin(), findings.end(),
-                                  [&](const LogFinding& other) { return other.cause == cause; });
+  const auto found = std::ranges::find(findings, cause, &LogFinding::cause);
   return found == findings.end() ? nullptr : &*found;
 }
 
@@ -208,10 +207,10 @@ void BlameDifference(const LogDigest& digest, const Job& job, Findings& findings
 // Causes that leave no message of their own.
 void InferFromCircumstances(const LogDigest& digest, const Job& job, Findings& findings) {
   const auto& signs = digest.signs;
-  const bool has_cause = std::any_of(findings.begin(), findings.end(), [](const LogFinding& one) {
+  const auto is_cause = [](const LogFinding& one) {
     return one.certainty < Certainty::kCertainEffect;
-  });
-  if (has_cause) return;
+  };
+  if (std::ranges::any_of(findings, is_cause)) return;
   if (signs[kBlackwellServer] && ShowsFailure(digest) && !digest.versions.empty() &&
       *digest.versions.rbegin() < nccl::since::kBlackwellServers) {
     findings.push_back(

@@ -4,6 +4,7 @@
 #include <optional>
 #include <tuple>
 
+#include "absl/algorithm/container.h"
 #include "cli/explain/line_prefix.h"
 #include "core/settings/table.h"
 
@@ -108,7 +109,7 @@ void FillHostsByRank(std::vector<Draft>& drafts) {
 using Holders = std::map<Identity, std::set<std::string>>;
 
 bool ShareAValue(Holders::const_iterator begin, Holders::const_iterator end) {
-  return std::any_of(begin->second.begin(), begin->second.end(), [&](const std::string& value) {
+  return std::ranges::any_of(begin->second, [&](const std::string& value) {
     return std::all_of(begin, end, [&](const auto& other) { return other.second.contains(value); });
   });
 }
@@ -157,7 +158,7 @@ Difference Describe(const std::string& name, const Holders& holders, const LogDi
   }
   Difference difference{.name = name};
   for (auto& [value, its] : by_value) difference.variants.push_back({value, std::move(its)});
-  std::sort(difference.variants.begin(), difference.variants.end(), [](auto& a, auto& b) {
+  std::ranges::sort(difference.variants, [](auto& a, auto& b) {
     return a.holders.size() != b.holders.size() ? a.holders.size() > b.holders.size()
                                                 : a.holders < b.holders;
   });
@@ -172,7 +173,7 @@ Difference Describe(const std::string& name, const Holders& holders, const LogDi
 std::vector<Difference> FindDifferences(const LogDigest& digest, const Job& job) {
   std::vector<std::string> names = {kRelease, kNetwork};
   for (const auto& [trait, excerpt] : digest.traits) {
-    if (std::count(names.begin(), names.end(), trait.first) == 0) names.push_back(trait.first);
+    if (!absl::c_linear_search(names, trait.first)) names.push_back(trait.first);
   }
   std::vector<Difference> differences;
   for (const std::string& name : names) {

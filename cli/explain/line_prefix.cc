@@ -212,7 +212,7 @@ int NumberAfter(std::string_view text, std::string_view label) {
 
 std::string_view LeadingHost(std::string_view text) {
   text = text.substr(0, kLongestHost);
-  return text.substr(0, std::find_if_not(text.begin(), text.end(), IsHostCharacter) - text.begin());
+  return text.substr(0, std::ranges::find_if_not(text, IsHostCharacter) - text.begin());
 }
 
 std::string_view PeerIn(std::string_view message) {

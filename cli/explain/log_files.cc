@@ -106,8 +106,7 @@ bool IsBinary(std::string_view start) {
   }
   start = start.substr(0, 4096);
   const auto is_control = [](char c) { return (c > 0 && c < '\a') || (c > '\r' && c < '\x1B'); };
-  return static_cast<size_t>(std::count_if(start.begin(), start.end(), is_control)) * 32 >
-         start.size();
+  return std::ranges::count_if(start, is_control) * 32 > std::ssize(start);
 }
 
 class FileReader {

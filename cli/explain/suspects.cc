@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
+
 namespace nccl_gate {
 namespace {
 
@@ -10,7 +12,7 @@ constexpr size_t kMostSuspects = 4;
 // Without a release in the log, every cause is possible.
 bool ReleaseAllows(Cause cause, const std::set<int>& versions) {
   using namespace nccl::since;
-  return versions.empty() || std::any_of(versions.begin(), versions.end(), [&](int version) {
+  return versions.empty() || std::ranges::any_of(versions, [&](int version) {
            if (cause == Cause("no-memory-pools")) {
              return version >= kMemoryPools && version < kPoolFallback;
            }
@@ -30,7 +32,7 @@ bool DoctorSettles(Cause cause) {
       Cause("shm-too-small"),   Cause("shm-unpinnable"), Cause("p2p-broken"),
       Cause("ipc-broken"),      Cause("library-unfit"),  Cause("multicast-broken"),
       Cause("driver-too-old"),  Cause("stack-unlimited")};
-  return std::count(std::begin(kTried), std::end(kTried), cause) != 0;
+  return absl::c_linear_search(kTried, cause);
 }
 
 // The causes that give this CUDA error at some call of NCCL's.
@@ -41,8 +43,8 @@ std::vector<Cause> CausesOfError(std::string_view error) {
     causes.emplace_back(Cause("multicast-broken"));
   }
   for (const CatalogueEntry& entry : kCatalogue) {
-    if (std::any_of(entry.messages.begin(), entry.messages.end(),
-                    [&](const Signature& message) { return message.MatchesText(error); })) {
+    if (std::ranges::any_of(entry.messages,
+                            [&](const Signature& message) { return message.MatchesText(error); })) {
       causes.emplace_back(entry);
     }
   }
@@ -109,14 +111,14 @@ Suspects FindSuspects(const LogDigest& digest) {
   std::vector<Cause>& causes = suspects.causes;
   for (const Cause cause : CausesOfSigns(digest)) {
     if (causes.size() < kMostSuspects && ReleaseAllows(cause, digest.versions) &&
-        !digest.repaired.contains(cause) && std::count(causes.begin(), causes.end(), cause) == 0) {
+        !digest.repaired.contains(cause) && !absl::c_linear_search(causes, cause)) {
       causes.push_back(cause);
     }
   }
   if (causes.empty()) return suspects;
   // A hang leaves no warning.
   const bool hung = digest.signs[kCollectiveTimeout] && !digest.signs[kCudaError];
-  suspects.command = std::all_of(causes.begin(), causes.end(), DoctorSettles) ? "nccl-gate doctor"
+  suspects.command = std::ranges::all_of(causes, DoctorSettles) ? "nccl-gate doctor"
                      : hung ? "TORCH_DISTRIBUTED_DEBUG=DETAIL NCCL_DEBUG=INFO COMMAND 2>&1 | "
                               "nccl-gate explain"
                             : "NCCL_DEBUG=INFO COMMAND 2>&1 | nccl-gate explain";

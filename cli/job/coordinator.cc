@@ -44,8 +44,7 @@ class GroupRun {
         if (part.is_running) connections_.at(part.rank).Send({job_word::kStop});
       }
     }
-    return std::any_of(parts_.begin(), parts_.end(),
-                       [](const Part& part) { return part.is_running; });
+    return std::ranges::any_of(parts_, &Part::is_running);
   }
 
   SelfTestRun result{.passed = true};
@@ -195,8 +194,7 @@ std::vector<SelfTestRun> Coordinator::Run(const std::vector<JobHost>& hosts,
     for (GroupRun& attempt : attempts) goes_on |= attempt.Advance();
   }
   std::vector<SelfTestRun> results(attempts.size());
-  std::transform(attempts.begin(), attempts.end(), results.begin(),
-                 [](const GroupRun& attempt) { return attempt.result; });
+  std::ranges::transform(attempts, results.begin(), &GroupRun::result);
   return results;
 }
 

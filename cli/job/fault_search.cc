@@ -87,7 +87,7 @@ class Searcher {
     for (const GroupResult& pair : found_.pairs) {
       if (pair.run.passed) speeds.push_back(SpeedOf(pair.run));
     }
-    std::sort(speeds.begin(), speeds.end());
+    std::ranges::sort(speeds);
     // Among a few hosts, one that is slow is in most of the pairs.
     if (!speeds.empty()) found_.usual_speed = speeds[speeds.size() * 3 / 4];
   }
@@ -103,7 +103,7 @@ class Searcher {
       const std::vector<HostGroup> round = TakeRound(doubtful);
       const std::vector<SelfTestRun> runs = run_(round);
       for (GroupResult& pair : found_.pairs) {
-        const auto at = std::find(round.begin(), round.end(), pair.hosts);
+        const auto at = std::ranges::find(round, pair.hosts);
         if (at != round.end()) pair.run = runs[at - round.begin()];
       }
     }
@@ -135,9 +135,9 @@ class Searcher {
         found_.faults.push_back({{suspect}, pair.run});
       }
     }
-    return std::all_of(found_.pairs.begin(), found_.pairs.end(), [&](const GroupResult& pair) {
-      return std::all_of(pair.hosts.begin(), pair.hosts.end(),
-                         [&](int host) { return sound.contains(host) || strikes[host] >= 2; });
+    return std::ranges::all_of(found_.pairs, [&](const GroupResult& pair) {
+      return std::ranges::all_of(
+          pair.hosts, [&](int host) { return sound.contains(host) || strikes[host] >= 2; });
     });
   }
 

@@ -94,20 +94,18 @@ void JobReport::AddDifferences(Peers peers) {
     const auto differs = [&](const JobHost& host) {
       return ValueOn(host, name) != ValueOn(hosts_[0], name);
     };
-    if (name.starts_with("NCCL_") && std::any_of(hosts_.begin(), hosts_.end(), differs))
+    if (name.starts_with("NCCL_") && std::ranges::any_of(hosts_, differs))
       differing_.push_back(name);
   }
 
   // As the ranks of the real job would.
-  if (std::all_of(peers.begin(), peers.end(), [](const auto& entry) { return entry.second.waits; }))
+  if (std::ranges::all_of(peers, [](const auto& entry) { return entry.second.waits; }))
     Settle(peers);
   for (const auto& [text, is_fatal, minority] : Compare(peers)) {
     HostGroup at_fault;
     for (int host = 0; host < std::ssize(hosts_); ++host) {
       const std::vector<int>& ranks = hosts_[host].ranks;
-      if (std::find_first_of(ranks.begin(), ranks.end(), minority.begin(), minority.end()) !=
-          ranks.end())
-        at_fault.push_back(host);
+      if (std::ranges::find_first_of(ranks, minority) != ranks.end()) at_fault.push_back(host);
     }
     Add(is_fatal ? Handling::kRefuse : Handling::kWarn, WithRemedy(Cause("ranks-differ"), text),
         at_fault);
@@ -152,8 +150,7 @@ void JobReport::CheckMinimums(const DoctorOptions& options) {
 
 std::vector<std::string> JobReport::Names(const HostGroup& group) const {
   std::vector<std::string> names(group.size());
-  std::transform(group.begin(), group.end(), names.begin(),
-                 [&](int host) { return hosts_[host].name; });
+  std::ranges::transform(group, names.begin(), [&](int host) { return hosts_[host].name; });
   return names;
 }
 
@@ -197,8 +194,8 @@ std::string JobReport::Results(bool colour) const {
                     {FormatBandwidth(timing.gigabytes_per_second())}});
   }
   if (!search_.pairs.empty()) {
-    const auto passed = std::count_if(search_.pairs.begin(), search_.pairs.end(),
-                                      [](const GroupResult& pair) { return pair.run.passed; });
+    const auto passed = std::ranges::count_if(
+        search_.pairs, [](const GroupResult& pair) { return pair.run.passed; });
     rows.push_back({{"pairs of hosts"},
                     {absl::StrCat(passed, " of ", search_.pairs.size(), " pass")},
                     {"usually " + FormatBandwidth(search_.usual_speed)}});

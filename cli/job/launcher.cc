@@ -63,10 +63,9 @@ std::string FirstSlurmHost(std::string_view list) {
 }
 
 absl::StatusOr<Placement> ReadPlacement(const std::string& address) {
-  const Launcher* launcher =
-      std::find_if(std::begin(kLaunchers), std::end(kLaunchers), [](const Launcher& entry) {
-        return !Variable(entry.rank).empty() && !Variable(entry.size).empty();
-      });
+  const Launcher* launcher = std::ranges::find_if(kLaunchers, [](const Launcher& entry) {
+    return !Variable(entry.rank).empty() && !Variable(entry.size).empty();
+  });
   if (launcher == std::end(kLaunchers)) {
     return absl::InvalidArgumentError(
         "--job needs a launcher: start it with srun, torchrun --no-python or mpirun, or set RANK, "

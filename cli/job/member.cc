@@ -93,7 +93,7 @@ class Member {
     };
     part.is_called_off = [&] {
       Listen({});
-      return !channel_ || std::count(orders_.begin(), orders_.end(), Message{job_word::kStop}) != 0;
+      return !channel_ || std::ranges::count(orders_, Message{job_word::kStop}) != 0;
     };
     return RunSelfTestPart(facts_, part, std::chrono::seconds(seconds));
   }

@@ -9,7 +9,7 @@
 namespace nccl_gate::tune {
 
 double Median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
+  std::ranges::sort(values);
   return (values.at((values.size() - 1) / 2) + values.at(values.size() / 2)) / 2;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -64,13 +65,13 @@ absl::StatusOr<std::vector<Enum>> ParseWords(std::string_view option,
                                              std::span<const char* const> names) {
   std::vector<Enum> values;
   for (const std::string& word : words) {
-    const auto found = std::find(names.begin(), names.end(), absl::AsciiStrToLower(word));
+    const auto found = std::ranges::find(names, absl::AsciiStrToLower(word));
     if (found == names.end()) {
       return absl::InvalidArgumentError(absl::StrCat(option, ": unknown word ", Quote(word),
                                                      " (use ", absl::StrJoin(names, ", "), ")"));
     }
     const auto value = static_cast<Enum>(found - names.begin());
-    if (std::count(values.begin(), values.end(), value) == 0) values.push_back(value);
+    if (!absl::c_linear_search(values, value)) values.push_back(value);
   }
   if (values.empty()) return absl::InvalidArgumentError(absl::StrCat(option, " is empty"));
   return values;
@@ -140,9 +141,8 @@ absl::StatusOr<SweepOptions> ParseSweep(const Arguments& arguments) {
 
   for (const std::string& name : arguments.collectives) {
     ASSIGN_OR_RETURN(const Collective collective, tuner::ParseCollective(name));
-    if (std::count(options.collectives.begin(), options.collectives.end(), collective) == 0) {
+    if (!absl::c_linear_search(options.collectives, collective))
       options.collectives.push_back(collective);
-    }
   }
   if (!options.collectives.empty()) return options;
   options.collectives = {Collective::kAllReduce, Collective::kAllGather,
@@ -153,7 +153,7 @@ absl::StatusOr<SweepOptions> ParseSweep(const Arguments& arguments) {
 
 absl::StatusOr<Knobs> ChooseKnobs(const Arguments& arguments) {
   ASSIGN_OR_RETURN(auto asked, ParseWords<size_t>("--settings", arguments.settings, kKnobWords));
-  std::sort(asked.begin(), asked.end());
+  std::ranges::sort(asked);
   if (asked.back() == kKnobSettings.size()) {
     if (asked.size() == 1) return Knobs();
     return absl::InvalidArgumentError("--settings: none goes with no other word");
@@ -165,8 +165,7 @@ absl::StatusOr<Knobs> ChooseKnobs(const Arguments& arguments) {
       devices.empty() ? facts.machine.gpus.size() : std::set(devices.begin(), devices.end()).size();
   size_t ranks_on_a_gpu = 1;
   for (const int device : devices)
-    ranks_on_a_gpu =
-        std::max<size_t>(ranks_on_a_gpu, std::count(devices.begin(), devices.end(), device));
+    ranks_on_a_gpu = std::max<size_t>(ranks_on_a_gpu, std::ranges::count(devices, device));
 
   Knobs knobs = {.users_buffer_bytes = static_cast<uint64_t>(
                      std::max<int64_t>(user.Integer(tuner::kBufferSize).value_or(0), 0))};

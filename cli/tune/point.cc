@@ -9,17 +9,16 @@
 namespace nccl_gate::tune {
 namespace {
 
-template <typename Figure>
-double MedianOf(const std::vector<Comparison>& runs, Figure figure) {
+double MedianOf(const std::vector<Comparison>& runs, auto figure) {
   std::vector<double> values(runs.size());
-  std::transform(runs.begin(), runs.end(), values.begin(), figure);
+  std::ranges::transform(runs, values.begin(), figure);
   return Median(values);
 }
 
 // NCCL's own choice changes between the sizes of the sweep, and may be the better one there.
 bool HoldsUp(const std::vector<double>& speedups) {
   return !speedups.empty() && Median(speedups) >= 1 &&
-         *std::min_element(speedups.begin(), speedups.end()) >= kLeastTolerated;
+         std::ranges::min(speedups) >= kLeastTolerated;
 }
 
 }  // namespace
@@ -32,21 +31,18 @@ double Point::Noise() const {
 bool Point::WonEveryRun() const {
   if (runs.empty()) return false;
   const double needed = std::max(kLeastSpeedup, 1 + Noise());
-  return std::all_of(runs.begin(), runs.end(),
-                     [&](const Comparison& run) { return run.speedup > needed; });
+  return std::ranges::all_of(runs, [&](const Comparison& run) { return run.speedup > needed; });
 }
 
 uint64_t Point::ProvenFrom() const { return HoldsUp(low_edge_speedups) ? low_edge : bytes; }
 uint64_t Point::ProvenTo() const { return HoldsUp(high_edge_speedups) ? high_edge - 1 : bytes; }
 
-double Point::MedianSpeedup() const {
-  return MedianOf(runs, [](const Comparison& run) { return run.speedup; });
-}
+double Point::MedianSpeedup() const { return MedianOf(runs, &Comparison::speedup); }
 
 double Point::UntunedMicroseconds() const {
   if (proof) return proof->untuned_microseconds;
   if (runs.empty()) return screened_microseconds;
-  return MedianOf(runs, [](const Comparison& run) { return run.untuned_microseconds; });
+  return MedianOf(runs, &Comparison::untuned_microseconds);
 }
 
 double Point::Speedup() const {

@@ -23,8 +23,6 @@ struct Entrant {
   double time() const { return Median(times); }
 };
 
-bool IsFaster(const Entrant& left, const Entrant& right) { return left.time() < right.time(); }
-
 class Contest {
  public:
   Contest(Measurer& measurer, const Point& point, int calls)
@@ -60,7 +58,7 @@ std::vector<Entrant> RunHeats(Contest& contest, PairSet pairs, const Point& poin
   for (const Choice pair : tuner::kAllPairs) {
     if ((pairs & PairBit(pair)) != 0) entrants.push_back(contest.Enter(pair, /*check=*/true));
   }
-  std::sort(entrants.begin(), entrants.end(), IsFaster);
+  std::ranges::sort(entrants, {}, &Entrant::time);
   for (size_t i = 0, count = entrants.size(); i < count; ++i) {
     Choice choice = entrants[i].strategy.choice;
     if (entrants[i].time() > kHopeless * entrants[0].time()) break;
@@ -84,7 +82,7 @@ int MostChannels(const Measurer& measurer, Collective collective) {
 
 std::vector<Entrant> PickFinalists(std::vector<Entrant> entrants, std::optional<Choice> untuned,
                                    std::optional<Choice> favourite) {
-  std::sort(entrants.begin(), entrants.end(), IsFaster);
+  std::ranges::sort(entrants, {}, &Entrant::time);
   std::vector<Entrant> finalists;
   for (const Entrant& entrant : entrants) {
     const Choice choice = entrant.strategy.choice;
@@ -96,13 +94,12 @@ std::vector<Entrant> PickFinalists(std::vector<Entrant> entrants, std::optional<
 }
 
 const Entrant& PickWinner(const std::vector<Entrant>& finalists, std::optional<Choice> favourite) {
-  const double best = std::min_element(finalists.begin(), finalists.end(), IsFaster)->time();
+  const double best = std::ranges::min_element(finalists, {}, &Entrant::time)->time();
   const auto rank = [&](const Entrant& entrant) {
     const Choice choice = entrant.strategy.choice;
     return std::tuple(entrant.time() > best * kNearlyEqual, choice != favourite, choice.channels);
   };
-  return *std::min_element(finalists.begin(), finalists.end(),
-                           [&](const Entrant& a, const Entrant& b) { return rank(a) < rank(b); });
+  return *std::ranges::min_element(finalists, {}, rank);
 }
 
 }  // namespace

@@ -160,8 +160,8 @@ class SettingsSearch {
       speedups.push_back(comparison.speedup);
       log_sum += std::log(comparison.speedup);
     }
-    const auto [least, most] = std::minmax_element(speedups.begin(), speedups.end());
-    return Score{std::exp(log_sum / static_cast<double>(speedups.size())), *least, *most};
+    const auto [least, most] = std::ranges::minmax(speedups);
+    return Score{std::exp(log_sum / static_cast<double>(speedups.size())), least, most};
   }
 
   // Settings bear on every call of a communicator, also on those that the sweep leaves out.

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <functional>
 #include <numeric>
 #include <set>
 
@@ -146,7 +147,7 @@ struct Team {
 
   void Greet(int channels, ncclComm_t comm) const {
     if (!experiment.attached) Fail("the tuner is not active; NCCL_GATE_MODE must be fix or strict");
-    const bool any_uses_shm = std::count(uses_shm.begin(), uses_shm.end(), true) > 0;
+    const bool any_uses_shm = std::ranges::any_of(uses_shm, std::identity());
     const auto uses_host_all_reduce = reinterpret_cast<decltype(&ncclGateUsesHostAllReduce)>(
         dlsym(RTLD_DEFAULT, "ncclGateUsesHostAllReduce"));
     SendValue(socket, Greeting{experiment.fingerprint,

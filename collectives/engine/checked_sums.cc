@@ -79,8 +79,7 @@ absl::Status CheckedSums::Verify() {
   if (!status.ok() || std::memcmp(image_.data(), expected_.data(), image_.size()) == 0)
     return status;
   const CUdeviceptr wrong =
-      arena_ +
-      (std::mismatch(image_.begin(), image_.end(), expected_.begin()).first - image_.begin());
+      arena_ + (std::ranges::mismatch(image_, expected_).in1 - image_.begin());
   for (const AllReduce& sum : sums_) {
     if (wrong < sum.output || wrong >= sum.output + sum.bytes) continue;
     const size_t width = SizeOf(sum.type);

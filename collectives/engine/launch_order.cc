@@ -103,8 +103,8 @@ absl::Status LaunchOrder::RecordAfter(CUgraphNode kernel, CUgraph graph, Capture
 }
 
 bool LaunchOrder::IsIdle() const {
-  return std::all_of(captures_.begin(), captures_.end(),
-                     [](const auto& entry) { return entry.second.is_gone->load(); }) &&
+  return std::ranges::all_of(captures_,
+                             [](const auto& entry) { return entry.second.is_gone->load(); }) &&
          cuda_.cuEventQuery(last_kernel_ended_) != CUDA_ERROR_NOT_READY;
 }
 
