@@ -60,7 +60,7 @@ std::vector<std::string> NextSteps(const LogDigest& digest, const Suspects& susp
   steps.emplace_back(
       "A log tells most when the job ran with NCCL_DEBUG=INFO, and it has the output of all ranks. "
       "NCCL writes to standard output, or to NCCL_DEBUG_FILE.");
-  if (suspects.command != "nccl-gate doctor") {
+  if (!suspects.doctor_settles_all) {
     steps.emplace_back(
         "`nccl-gate doctor` also finds the causes that leave no warning, such as transfers that "
         "hang.");

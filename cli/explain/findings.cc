@@ -49,6 +49,7 @@ Findings FoldMatches(const LogDigest& digest, const Job& job) {
     if (!certainty || match.count == 0 || HasCloserReading(match, digest)) continue;
     LogFinding found = NewFinding(match.cause, *certainty, match.excerpt, job);
     found.count = match.count;
+    found.is_from_gate = match.signature == nullptr;
     if (match.signature != nullptr && !match.signature->remedy.empty()) {
       found.action = match.signature->remedy;
     }
@@ -259,8 +260,7 @@ bool Outranks(const LogFinding& a, const LogFinding& b, const LogDigest& digest)
   // start, may be harmless.
   const auto lateness = [](const LogFinding& finding) {
     if (finding.cause == Cause("rank-lost")) return 2;
-    return finding.reporters.empty() || finding.evidence.text.starts_with(finding.cause->id) ? 1
-                                                                                             : 0;
+    return finding.reporters.empty() || finding.is_from_gate ? 1 : 0;
   };
   if (lateness(a) != lateness(b)) return lateness(a) < lateness(b);
   if (Precedes(a.evidence, b.evidence, digest)) return true;

@@ -19,7 +19,8 @@ struct LogFinding {
   Identity culprit;
   uint64_t count = 1;
   std::set<Identity> reporters;
-  std::string peer;  // The other end that most of them name.
+  std::string peer;           // The other end that most of them name.
+  bool is_from_gate = false;  // The evidence is a line of the gate's own.
 };
 
 // All that the logs show, effects included. The strongest comes first, and of equals the earliest.

@@ -118,7 +118,8 @@ Suspects FindSuspects(const LogDigest& digest) {
   if (causes.empty()) return suspects;
   // A hang leaves no warning.
   const bool hung = digest.signs[kCollectiveTimeout] && !digest.signs[kCudaError];
-  suspects.command = std::ranges::all_of(causes, DoctorSettles) ? "nccl-gate doctor"
+  suspects.doctor_settles_all = std::ranges::all_of(causes, DoctorSettles);
+  suspects.command = suspects.doctor_settles_all ? "nccl-gate doctor"
                      : hung ? "TORCH_DISTRIBUTED_DEBUG=DETAIL NCCL_DEBUG=INFO COMMAND 2>&1 | "
                               "nccl-gate explain"
                             : "NCCL_DEBUG=INFO COMMAND 2>&1 | nccl-gate explain";

@@ -11,6 +11,7 @@ namespace nccl_gate {
 struct Suspects {
   std::vector<Cause> causes;  // Up to four, the most often reported first.
   std::string command;        // The one that tells them apart.
+  bool doctor_settles_all = false;
 };
 
 Suspects FindSuspects(const LogDigest& digest);

@@ -70,7 +70,9 @@ absl::StatusOr<Tuning> MakeProfile(const std::vector<Knob>& knobs, const SweepOp
                        : SearchSettings(knobs, options, start, Between(0, done, progress)));
   tuning.attempts = search.attempts;
 
-  if (const Setup& setup = search.setup; !setup.settings.empty()) {
+  const Setup& setup = search.setup;
+  bool keeps_settings = false;
+  if (!setup.settings.empty()) {
     absl::Status status = SweepOn(setup, options, start, Between(done, 0.9, progress), tuning);
     if (status.ok()) {
       // The settings themselves are no part of what a job has to match.
@@ -79,12 +81,12 @@ absl::StatusOr<Tuning> MakeProfile(const std::vector<Knob>& knobs, const SweepOp
       tuning.profile.memory_bytes = AddedMemory(search, buffer_bytes);
       status = Prove(tuning, start, Between(0.9, 0.95, progress));
     }
+    keeps_settings = status.ok();
     tuning.why_no_settings = status.message();
     done = 0.95;
   }
-  if (search.setup.settings.empty() || !tuning.why_no_settings.empty()) {
+  if (!keeps_settings)
     RETURN_IF_ERROR(SweepOn({}, options, start, Between(done, 1, progress), tuning));
-  }
   progress(1, "done");
   return tuning;
 }
