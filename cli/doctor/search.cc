@@ -29,12 +29,12 @@ std::string DescribeAll(const SearchSwitches& switches) {
 
 class Searcher {
  public:
-  Searcher(std::chrono::seconds limit, const SwitchTrial& trial) : limit_(limit), trial_(trial) {}
+  Searcher(std::chrono::seconds limit, const RunWithSwitches& run) : limit_(limit), run_(run) {}
 
   // Keeps the last set that passed.
   bool Passes(const SearchSwitches& switches) {
     const auto start = Clock::now();
-    SelfTestRun run = trial_(switches, limit_);
+    SelfTestRun run = run_(switches, limit_);
     ++result.runs;
     if (!run.passed) return false;
     // Now that it is known how long a run takes, a hang need not be waited out.
@@ -57,7 +57,7 @@ class Searcher {
     return false;
   }
 
-  // The dearest first. No switch passes alone, so two are the fewest.
+  // The most costly first. No switch passes alone, so two are the fewest.
   void DropWhatIsNotNeeded() {
     for (auto index = std::ssize(result.switches); index-- > 0 && result.switches.size() > 2;) {
       Passes(Without(result.switches, index));
@@ -73,7 +73,7 @@ class Searcher {
   }
 
   std::chrono::seconds limit_;
-  const SwitchTrial& trial_;
+  const RunWithSwitches& run_;
 };
 
 }  // namespace
@@ -120,8 +120,8 @@ SearchSwitches SwitchesToTry(const Facts& facts, const UserSettings& user) {
 }
 
 SearchResult FindSwitches(const SearchSwitches& switches, std::chrono::seconds limit,
-                          const SwitchTrial& trial) {
-  Searcher searcher(limit, trial);
+                          const RunWithSwitches& run) {
+  Searcher searcher(limit, run);
   // All at once is the likeliest to pass, and a pass shortens the wait for every hang after it.
   const bool all_pass = searcher.Passes(switches);
   if (!searcher.TryEachAlone(switches)) {

@@ -34,12 +34,13 @@ struct SearchResult {
 };
 
 // Runs the self-test in fresh processes.
-using SwitchTrial = std::function<SelfTestRun(const SearchSwitches&, std::chrono::seconds limit)>;
+using RunWithSwitches =
+    std::function<SelfTestRun(const SearchSwitches&, std::chrono::seconds limit)>;
 
 // The cheapest switch that passes alone, or else a set from which none can be dropped. It makes at
 // most three runs for each switch, and three more.
 SearchResult FindSwitches(const SearchSwitches& switches, std::chrono::seconds limit,
-                          const SwitchTrial& trial);
+                          const RunWithSwitches& run);
 
 // Nothing is applied.
 SearchResult SearchThisMachine(const Facts& facts, const UserSettings& user, const SelfTest& test,

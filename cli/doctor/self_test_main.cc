@@ -32,7 +32,7 @@ struct RankPlacement {
   std::string id_file;  // Rank 0 writes it, and the other parts read it.
 };
 
-RankPlacement ReadLayout(const std::vector<std::string>& words) {
+RankPlacement ParsePlacement(const std::vector<std::string>& words) {
   if (words.size() == 1) {
     const int gpus = std::stoi(words[0]);
     RankPlacement placement{.ranks = std::max(gpus, 2)};
@@ -105,7 +105,7 @@ int main(int argc, char** argv) try {
   }
   // It runs in a process group of its own, which an interrupt from the terminal does not reach.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  return nccl_gate::Main(argv[1], nccl_gate::ReadLayout({argv + 2, argv + argc}));
+  return nccl_gate::Main(argv[1], nccl_gate::ParsePlacement({argv + 2, argv + argc}));
 } catch (const std::exception& error) {
   nccl_gate::Log(error.what());
   return 1;

@@ -161,7 +161,7 @@ std::vector<std::string_view> DigestBuilder::Phrases() const {
   }
   if (anchor.sign) {
     NoteSign(*anchor.sign, place);
-    // Of these it does not matter who shows them.
+    // From kUsesP2p on, it does not matter which process shows a sign, so once is enough.
     anchor.is_spent = *anchor.sign >= kUsesP2p;
   }
   if (!anchor.clues.empty()) MatchClues(anchor, place);
@@ -176,7 +176,7 @@ uint32_t DigestBuilder::Intern(const ProcessView& process) {
   }
   if (const std::optional<uint32_t> known = process_of_hash_.Find(hash)) return *known;
   const bool is_full = digest_.processes.size() >= kMostProcesses;
-  // Past the limit a file has one process more, who stands for all the rest.
+  // Past the limit, one anonymous process in each file stands for all further ones.
   if (is_full && (!process.host.empty() || process.pid != kUnknown || process.rank != kUnknown ||
                   process.task != kUnknown)) {
     digest_.too_many_processes = true;
@@ -314,7 +314,7 @@ void DigestBuilder::ReadVersionMismatch(const Place& place, std::string_view tex
     if (process.rank == kUnknown || version == kUnknown) return;
     NoteTrait(Intern(process), {kRelease, FormatNcclVersion(version)}, place);
   };
-  note({.communicator_size = LogProcess::kHearsay}, theirs);
+  note({.communicator_size = LogProcess::kNamedByPeer}, theirs);
   note(LogLine(place.log, place.at).Writer(), FromLast(theirs.substr(0, 64), " rank "));
 }
 

@@ -21,7 +21,7 @@ std::optional<Certainty> Weigh(const Match& match, const std::set<int>& versions
 }
 
 // "out of memory" means a full GPU, except at the calls where it is known to mean something else.
-bool HasCloserReading(const Match& general, const LogDigest& digest) {
+bool HasMoreSpecificMatch(const Match& general, const LogDigest& digest) {
   if (general.signature == nullptr || general.signature->site != CallSite::kAnywhere) return false;
   return std::ranges::any_of(digest.matches, [&](const Match& other) {
     return other.signature != nullptr && other.cause != general.cause &&
@@ -46,7 +46,7 @@ Findings FoldMatches(const LogDigest& digest, const Job& job) {
   std::map<Cause, std::map<std::string, int>> peers;
   for (const Match& match : digest.matches) {
     const std::optional<Certainty> certainty = Weigh(match, digest.versions);
-    if (!certainty || match.count == 0 || HasCloserReading(match, digest)) continue;
+    if (!certainty || match.count == 0 || HasMoreSpecificMatch(match, digest)) continue;
     LogFinding found = NewFinding(match.cause, *certainty, match.excerpt, job);
     found.count = match.count;
     found.is_from_gate = match.signature == nullptr;
@@ -138,9 +138,9 @@ Identity FindLostRank(const LogDigest& digest, const Job& job, const std::string
   return common.is_known() ? common : Identity{peer};
 }
 
-// A launcher also kills the ranks that outlive a failure. Those have reported it, or are
-// everywhere.
-bool KilledOutOfTheBlue(const LogFinding& killed, const LogDigest& digest, const Job& job) {
+// A launcher also kills the ranks that outlive a failure. Such ranks have reported that failure
+// first, or are spread over several hosts.
+bool WasKilledFirst(const LogFinding& killed, const LogDigest& digest, const Job& job) {
   const auto [ranks, hosts] = RanksAndHosts(killed.reporters);
   return hosts.size() <= 1 && !RanksThatWaited(digest, job).contains(killed.culprit.rank);
 }
@@ -148,7 +148,7 @@ bool KilledOutOfTheBlue(const LogFinding& killed, const LogDigest& digest, const
 void BlameLostRank(const LogDigest& digest, const Job& job, Findings& findings) {
   LogFinding* lost = Find(findings, Cause("rank-lost"));
   if (lost != nullptr && lost->certainty == Certainty::kLikely) {
-    if (KilledOutOfTheBlue(*lost, digest, job)) {
+    if (WasKilledFirst(*lost, digest, job)) {
       // Its launcher may say so several times, and name the rank only once.
       for (const Identity& victim : lost->reporters) {
         if (lost->culprit.rank == kUnknown && victim.rank != kUnknown) lost->culprit = victim;
@@ -206,7 +206,7 @@ void BlameDifference(const LogDigest& digest, const Job& job, Findings& findings
 }
 
 // Causes that leave no message of their own.
-void InferFromCircumstances(const LogDigest& digest, const Job& job, Findings& findings) {
+void InferFromSigns(const LogDigest& digest, const Job& job, Findings& findings) {
   const auto& signs = digest.signs;
   const auto is_cause = [](const LogFinding& one) {
     return one.certainty < Certainty::kCertainEffect;
@@ -280,7 +280,7 @@ std::vector<LogFinding> FindCauses(const LogDigest& digest, const Job& job) {
   NameVictimOfFullHost(findings);
   std::erase_if(findings,
                 [&](const LogFinding& one) { return FollowsUnexplainedError(one, digest); });
-  InferFromCircumstances(digest, job, findings);
+  InferFromSigns(digest, job, findings);
   // Some lines have times and some do not, so this is no order that std::sort could use.
   for (auto next = findings.begin(); next != findings.end(); ++next) {
     auto best = next;

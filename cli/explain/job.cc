@@ -34,7 +34,7 @@ struct Draft {
   std::string_view host;
   int rank;
 
-  bool wrote_its_file() const { return who->communicator_size != LogProcess::kHearsay; }
+  bool wrote_its_file() const { return who->communicator_size != LogProcess::kNamedByPeer; }
 };
 
 void FillHostsByProcess(std::vector<Draft>& drafts) {

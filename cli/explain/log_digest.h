@@ -20,7 +20,7 @@ inline constexpr int kUnknown = -1;
 // The process that wrote a line, as far as that line tells. One process can be several of these.
 struct LogProcess {
   // For `communicator_size`: another process names this rank, so the file is not its own.
-  static constexpr int kHearsay = -1;
+  static constexpr int kNamedByPeer = -1;
 
   uint32_t file = 0;
   std::string host;
@@ -61,7 +61,7 @@ enum Sign {
   kCollectiveTimeout,
   kCrash,
   kTraceback,
-  // Fingerprint.
+  // Context, which is no failure by itself.
   kFirstCollectiveTimeout,
   kInInitCall,
   kInCollectiveCall,

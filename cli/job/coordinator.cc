@@ -35,7 +35,7 @@ class GroupRun {
   // False once it has ended.
   bool Advance() {
     for (Part& part : parts_) {
-      if (part.is_running) Hear(part);
+      if (part.is_running) Receive(part);
     }
     // Peers of one that has failed would wait until the limit.
     if (Clock::now() >= stop_at_) {
@@ -66,7 +66,7 @@ class GroupRun {
                                      absl::StrCat(ranks_), id, absl::StrCat(limit_.count())});
   }
 
-  void Hear(Part& part) {
+  void Receive(Part& part) {
     Connection& connection = connections_.at(part.rank);
     for (const Message& message : connection ? connection.Receive() : std::vector<Message>()) {
       if (message[0] == job_word::kId && part.first_rank == 0 && !std::exchange(has_id_, true)) {
@@ -142,18 +142,18 @@ absl::StatusOr<Coordinator> Coordinator::Listen(const Placement& place) {
                    "; give its host and a free port as --address HOST:PORT"));
 }
 
-void Coordinator::AwaitNews(const std::vector<Connection>& unauthenticated) {
-  const bool must_reassure = Clock::now() > last_reassured_ + 10s;
-  if (must_reassure) last_reassured_ = Clock::now();
+void Coordinator::AwaitMessages(const std::vector<Connection>& unauthenticated) {
+  const bool is_keep_alive_due = Clock::now() > last_keep_alive_ + 10s;
+  if (is_keep_alive_due) last_keep_alive_ = Clock::now();
   std::vector<pollfd> watched = {{listener_.get(), POLLIN}};
   for (auto& [rank, connection] : connections_) {
-    if (must_reassure) connection.Send({job_word::kWait});
+    if (is_keep_alive_due) connection.Send({job_word::kWait});
     if (connection) watched.push_back({connection.socket(), POLLIN});
   }
   for (const Connection& connection : unauthenticated)
     watched.push_back({connection.socket(), POLLIN});
   poll(watched.data(), watched.size(), 100);
-  // A connection that has closed while nothing is asked of it stays readable.
+  // An idle connection that has closed stays readable, so without this pause the caller would spin.
   poll(nullptr, 0, 2);
 }
 
@@ -162,7 +162,7 @@ Introductions Coordinator::Gather(Clock::duration limit) {
   std::vector<Connection> unauthenticated;
   for (const auto end = Clock::now() + limit;
        std::ssize(introductions) < place_.size && Clock::now() < end;) {
-    AwaitNews(unauthenticated);
+    AwaitMessages(unauthenticated);
     while (UniqueFd socket{Accept(listener_.get())}) {
       if (std::ssize(unauthenticated) > place_.size + 64)
         unauthenticated.erase(unauthenticated.begin());
@@ -186,15 +186,15 @@ Introductions Coordinator::Gather(Clock::duration limit) {
 std::vector<SelfTestRun> Coordinator::Run(const std::vector<JobHost>& hosts,
                                           const std::vector<HostGroup>& groups,
                                           std::chrono::seconds limit) {
-  std::vector<GroupRun> attempts;
-  attempts.reserve(groups.size());
-  for (const HostGroup& group : groups) attempts.emplace_back(hosts, group, connections_, limit);
+  std::vector<GroupRun> runs;
+  runs.reserve(groups.size());
+  for (const HostGroup& group : groups) runs.emplace_back(hosts, group, connections_, limit);
   for (bool goes_on = true; std::exchange(goes_on, false);) {
-    AwaitNews();
-    for (GroupRun& attempt : attempts) goes_on |= attempt.Advance();
+    AwaitMessages();
+    for (GroupRun& run : runs) goes_on |= run.Advance();
   }
-  std::vector<SelfTestRun> results(attempts.size());
-  std::ranges::transform(attempts, results.begin(), &GroupRun::result);
+  std::vector<SelfTestRun> results(runs.size());
+  std::ranges::transform(runs, results.begin(), &GroupRun::result);
   return results;
 }
 

@@ -15,7 +15,7 @@ using Introductions = std::map<int, Introduction>;
 struct JobHost {
   std::string name;
   std::vector<int> ranks;
-  // The GPUs that each of those tests. One that several can see goes to one of them.
+  // The GPUs that each rank tests. A GPU that several ranks see goes to the first of them.
   std::map<int, std::vector<int>> gpus_of_rank;
 
   int gpu_count() const;
@@ -40,12 +40,12 @@ class Coordinator {
       : place_(std::move(place)), listener_(std::move(listener)) {}
 
   // Returns when a connection has something to read, or after a moment.
-  void AwaitNews(const std::vector<Connection>& unauthenticated = {});
+  void AwaitMessages(const std::vector<Connection>& unauthenticated = {});
 
   Placement place_;
   UniqueFd listener_;
   std::map<int, Connection> connections_;
-  Clock::time_point last_reassured_;
+  Clock::time_point last_keep_alive_;
 };
 
 }  // namespace nccl_gate::cli

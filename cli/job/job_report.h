@@ -35,7 +35,7 @@ class JobReport {
 
   Introductions introductions_;
   std::vector<JobHost> hosts_;
-  std::vector<std::string> differing_;  // The names of the peers' values that do.
+  std::vector<std::string> differing_;  // The settings that differ between hosts.
   Plan plan_;
   std::vector<std::pair<Finding, HostGroup>> culprits_;
   std::string skipped_;

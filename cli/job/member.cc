@@ -21,8 +21,8 @@
 namespace nccl_gate::cli {
 namespace {
 
-// The coordinator speaks far more often than this.
-constexpr std::chrono::seconds kLongestQuiet(60);
+// The coordinator sends a keep-alive far more often than this.
+constexpr std::chrono::seconds kLongestSilence(60);
 
 Introduction Introduce(const Placement& place, const Facts& facts) {
   const UserSettings user = SettingsFor(facts);
@@ -46,11 +46,11 @@ absl::StatusOr<Connection> Reach(const Placement& place, const Message& hello,
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(200))) {
     // In Kubernetes, a pod's name resolves only once it runs.
     const absl::StatusOr<SocketAddress> address = place.Resolve();
-    Connection channel =
+    Connection connection =
         address.ok() ? Connection(Dial(*address), kLongestJobMessage) : Connection();
-    if (channel && AwaitSocket(channel.socket(), POLLOUT, deadline - Clock::now()) &&
-        channel.Send(hello))
-      return channel;
+    if (connection && AwaitSocket(connection.socket(), POLLOUT, deadline - Clock::now()) &&
+        connection.Send(hello))
+      return connection;
     if (Clock::now() < deadline) continue;
     return address.ok() ? absl::UnavailableError("nothing answers at " + place.address())
                         : address.status();
@@ -59,24 +59,25 @@ absl::StatusOr<Connection> Reach(const Placement& place, const Message& hello,
 
 class Member {
  public:
-  Member(Connection channel, const Facts& facts) : channel_(std::move(channel)), facts_(facts) {}
+  Member(Connection connection, const Facts& facts)
+      : connection_(std::move(connection)), facts_(facts) {}
 
   // Nothing if the coordinator has gone.
   std::optional<int> Serve() {
-    while (!orders_.empty() || Listen(kLongestQuiet)) {
+    while (!orders_.empty() || Listen(kLongestSilence)) {
       if (orders_.empty()) continue;
       const Message order = std::move(orders_.front());
       orders_.pop_front();
       if (order[0] == job_word::kEnd) return order.back() == "0" ? kExitOk : kExitCannotWork;
-      if (order[0] == job_word::kRun) channel_.Send(ToResult(RunPart(order)));
+      if (order[0] == job_word::kRun) connection_.Send(ToResult(RunPart(order)));
     }
     return std::nullopt;
   }
 
  private:
   bool Listen(Clock::duration limit) {
-    if (!channel_ || !AwaitSocket(channel_.socket(), POLLIN, limit)) return false;
-    for (Message& message : channel_.Receive()) orders_.push_back(std::move(message));
+    if (!connection_ || !AwaitSocket(connection_.socket(), POLLIN, limit)) return false;
+    for (Message& message : connection_.Receive()) orders_.push_back(std::move(message));
     return true;
   }
 
@@ -89,16 +90,16 @@ class Member {
     part.gpus = order[1];
     part.id = absl::HexStringToBytes(order[4]);
     part.announce = [&](const std::string& id) {
-      channel_.Send({job_word::kId, absl::BytesToHexString(id)});
+      connection_.Send({job_word::kId, absl::BytesToHexString(id)});
     };
     part.is_called_off = [&] {
       Listen({});
-      return !channel_ || std::ranges::count(orders_, Message{job_word::kStop}) != 0;
+      return !connection_ || std::ranges::count(orders_, Message{job_word::kStop}) != 0;
     };
     return RunSelfTestPart(facts_, part, std::chrono::seconds(seconds));
   }
 
-  Connection channel_;
+  Connection connection_;
   const Facts& facts_;
   std::deque<Message> orders_;
 };
@@ -107,13 +108,14 @@ class Member {
 
 int TakePart(const Placement& place, const Facts& facts, std::chrono::seconds patience) {
   const Message hello = ToHello(place.job, Introduce(place, facts));
-  absl::StatusOr<Connection> channel = Reach(place, hello, Clock::now() + patience);
-  if (!channel.ok()) {
+  absl::StatusOr<Connection> connection = Reach(place, hello, Clock::now() + patience);
+  if (!connection.ok()) {
     Log(absl::StrCat("rank-missing: rank ", place.rank, " cannot reach rank 0: ",
-                     channel.status().message(), "; check the address and the firewall"));
+                     connection.status().message(), "; check the address and the firewall"));
     return kExitCannotWork;
   }
-  if (const std::optional<int> status = Member(*std::move(channel), facts).Serve()) return *status;
+  if (const std::optional<int> status = Member(*std::move(connection), facts).Serve())
+    return *status;
   Log(absl::StrCat("rank-lost: rank ", place.rank, " has lost rank 0 at ", place.address(),
                    ", or another job listens there"));
   return kExitCannotWork;

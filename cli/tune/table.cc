@@ -11,7 +11,7 @@
 namespace nccl_gate::tune {
 namespace {
 
-std::string FormatCircumstances(const tuner::Fingerprint& fingerprint) {
+std::string FormatFingerprint(const tuner::Fingerprint& fingerprint) {
   std::string text = Sanitise(Headline(fingerprint)) + "\n";
   if (!fingerprint.plan.empty()) absl::StrAppend(&text, "plan: ", Sanitise(fingerprint.plan), "\n");
   if (!fingerprint.links.empty())
@@ -52,7 +52,7 @@ std::string Headline(const tuner::Fingerprint& fingerprint) {
 }
 
 std::string FormatTable(const SweepResult& result) {
-  std::string table = FormatCircumstances(result.fingerprint);
+  std::string table = FormatFingerprint(result.fingerprint);
   for (auto point = result.points.begin(); point != result.points.end();) {
     const Collective collective = point->collective;
     absl::StrAppendFormat(&table, "\n%13s  %-21s %10s  %-25s %10s %8s %6s\n", Name(collective),
@@ -118,7 +118,7 @@ std::string VariablesFor(const tuner::Fingerprint& fingerprint, std::string_view
 }
 
 std::string FormatProfile(const tuner::Profile& profile) {
-  std::string text = profile.measured_under ? FormatCircumstances(*profile.measured_under)
+  std::string text = profile.measured_under ? FormatFingerprint(*profile.measured_under)
                                             : "CSV rules, tied to no machine\n";
   text += FormatSettings(profile);
   for (const tuner::Rule& rule : profile.rules) absl::StrAppend(&text, Describe(rule), "\n");

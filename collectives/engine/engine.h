@@ -59,7 +59,7 @@ class Engine {
   void Abort() { exchange_->Abort(); }
   bool is_aborted() const { return exchange_->is_aborted(); }
 
-  // Whether it can go.
+  // Whether it can be destroyed without waiting: no kernel runs, and no graph could start one.
   bool IsIdle() const;
 
  private:
