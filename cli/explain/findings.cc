@@ -190,8 +190,8 @@ void BlameMissingRank(const LogDigest& digest, const Job& job, Findings& finding
 
 void BlameDifference(const LogDigest& digest, const Job& job, Findings& findings) {
   if (job.differences.empty()) return;
-  const Difference& difference = job.differences.front();
-  const Difference::Variant& rarest = difference.variants.back();
+  const TraitDifference& difference = job.differences.front();
+  const TraitDifference::Variant& rarest = difference.variants.back();
   LogFinding* differ = Find(findings, Cause("ranks-differ"));
   if (differ == nullptr) {
     if (!ShowsFailure(digest)) return;

@@ -151,18 +151,18 @@ Holders HoldersOf(const std::string& name, const LogDigest& digest, const Job& j
   return holders;
 }
 
-Difference Describe(const std::string& name, const Holders& holders, const LogDigest& digest) {
+TraitDifference Describe(const std::string& name, const Holders& holders, const LogDigest& digest) {
   std::map<std::string, std::set<Identity>> by_value;
   for (const auto& [identity, values] : holders) {
     for (const std::string& value : values) by_value[value].insert(identity);
   }
-  Difference difference{.name = name};
+  TraitDifference difference{.name = name};
   for (auto& [value, its] : by_value) difference.variants.push_back({value, std::move(its)});
   std::ranges::sort(difference.variants, [](auto& a, auto& b) {
     return a.holders.size() != b.holders.size() ? a.holders.size() > b.holders.size()
                                                 : a.holders < b.holders;
   });
-  for (const Difference::Variant& variant : difference.variants) {
+  for (const TraitDifference::Variant& variant : difference.variants) {
     for (const auto& [trait, excerpt] : digest.traits) {
       if (trait == Trait(name, variant.value)) difference.evidence = excerpt;
     }
@@ -170,12 +170,12 @@ Difference Describe(const std::string& name, const Holders& holders, const LogDi
   return difference;
 }
 
-std::vector<Difference> FindDifferences(const LogDigest& digest, const Job& job) {
+std::vector<TraitDifference> FindDifferences(const LogDigest& digest, const Job& job) {
   std::vector<std::string> names = {kRelease, kNetwork};
   for (const auto& [trait, excerpt] : digest.traits) {
     if (!absl::c_linear_search(names, trait.first)) names.push_back(trait.first);
   }
-  std::vector<Difference> differences;
+  std::vector<TraitDifference> differences;
   for (const std::string& name : names) {
     const Holders holders = HoldersOf(name, digest, job);
     if (!holders.empty() && Disagree(name, holders)) {

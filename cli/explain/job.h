@@ -29,7 +29,7 @@ std::string_view ShortHost(std::string_view host, const LogDigest& digest);
 inline constexpr const char* kUnset = "unset";
 
 // Something that ranks should share, and do not.
-struct Difference {
+struct TraitDifference {
   struct Variant {
     std::string value;
     std::set<Identity> holders;
@@ -49,7 +49,7 @@ struct Job {
   int size = 0;                      // 0: not known.
   std::map<int, std::string> hosts;  // Of every rank that appears.
   std::vector<int> absent;           // Only if at least half appear: less is an excerpt.
-  std::vector<Difference> differences;
+  std::vector<TraitDifference> differences;
 };
 
 }  // namespace nccl_gate

@@ -53,7 +53,7 @@ Json JobToJson(const Explanation& explanation) {
                {"followers", explanation.followers},
                {"differences", Json::array()}};
   if (job.size != 0) json["size"] = job.size;
-  for (const Difference& difference : job.differences) {
+  for (const TraitDifference& difference : job.differences) {
     Json values = Json::array();
     for (const auto& [value, holders] : difference.variants) {
       values.push_back({{"value", value}});

@@ -76,7 +76,7 @@ std::string DescribeJob(const Explanation& explanation) {
                     "Not in these logs: ", DescribeRanks({job.absent.begin(), job.absent.end()}),
                     " of ", job.size, ".\n");
   }
-  for (const Difference& difference : job.differences) {
+  for (const TraitDifference& difference : job.differences) {
     std::vector<std::string> variants;
     variants.reserve(difference.variants.size());
     for (const auto& [value, holders] : difference.variants) {
