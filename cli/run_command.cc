@@ -9,7 +9,6 @@
 #include "cli/common/program_command.h"
 #include "cli/common/status_macros.h"
 #include "cli/common/wrapper_choice.h"
-#include "core/base/file.h"
 #include "core/base/install_tree.h"
 #include "core/base/log.h"
 #include "core/settings/variables.h"

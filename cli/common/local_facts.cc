@@ -15,7 +15,6 @@
 #include "core/probe/shared_facts.h"
 #include "core/report/failure.h"
 #include "core/settings/settings_reader.h"
-#include "core/settings/variables.h"
 
 namespace nccl_gate::cli {
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "cli/common/exit_status.h"
 #include "cli/explain/log_files.h"

@@ -1,7 +1,5 @@
 #include "cli/explain/explanation.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 
 namespace nccl_gate {

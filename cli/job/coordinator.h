@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
 #include "cli/job/fault_search.h"
 #include "cli/job/launcher.h"

@@ -2,7 +2,7 @@
 
 #include "cli/doctor/command.h"
 #include "cli/job/coordinator.h"
-#include "core/policy/agreement.h"
+#include "core/policy/peer_info.h"
 
 namespace nccl_gate::cli {
 

@@ -16,7 +16,6 @@
 #include "core/ipc/socket.h"
 #include "core/probe/host.h"
 #include "core/settings/variables.h"
-#include "nccl_gate/nccl_gate.h"
 
 namespace nccl_gate::cli {
 namespace {

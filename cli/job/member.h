@@ -1,7 +1,8 @@
 #pragma once
 
+#include <chrono>
+
 #include "cli/job/launcher.h"
-#include "core/base/process.h"
 #include "core/facts/facts.h"
 
 namespace nccl_gate::cli {

@@ -4,10 +4,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
-#include "cli/ranks/elements.h"
+#include "core/nccl/element_type.h"
 #include "core/profile/profile.h"
 #include "plugin/tuner/experiment.h"
 

@@ -1,7 +1,6 @@
 // What the command line of `nccl-gate tune` asks to be measured.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "cli/tune/settings_search.h"

@@ -1,5 +1,6 @@
 #include "cli/tune/sweep.h"
 
+#include <algorithm>
 #include <map>
 #include <span>
 

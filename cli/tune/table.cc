@@ -5,8 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
-#include "core/policy/tuner_rules.h"
-#include "core/settings/variables.h"
 
 namespace nccl_gate::tune {
 namespace {

@@ -23,7 +23,6 @@
 #include "core/profile/profile_json.h"
 #include "core/profile/store.h"
 #include "core/settings/variables.h"
-#include "plugin/tuner/vendor_library.h"
 
 namespace nccl_gate::tune {
 namespace {

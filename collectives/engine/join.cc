@@ -1,5 +1,7 @@
 #include "collectives/engine/join.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "collectives/engine/checked_sums.h"
 #include "collectives/engine/waiting.h"
