@@ -37,22 +37,22 @@ absl::StatusOr<Comparison> Compare(Measurer& measurer, const Batch& tuned, Measu
   RETURN_IF_ERROR(Time(measurer, batch).status());
   batch.check = false;
 
-  std::array<std::vector<double>, kArmCount> times;
+  std::vector<double> untuned;
   std::vector<double> speedups;
   std::vector<double> controls;
   for (int round = 0; round < rounds; ++round) {
+    std::array<double, kArmCount> times = {};
     for (int step = 0; step < kArmCount; ++step) {
       // Each arm takes each place, and follows each other arm, about equally often.
       const int arm = (round + (round / kArmCount % 2 + 1) * step) % kArmCount;
       batch.strategy = arm == kTuned ? tuned.strategy : strategy;
-      ASSIGN_OR_RETURN(const double time, Time(arm == kTuned ? measurer : baseline, batch));
-      times[arm].push_back(time);
+      ASSIGN_OR_RETURN(times[arm], Time(arm == kTuned ? measurer : baseline, batch));
     }
-    speedups.push_back(times[kUntuned].back() / times[kTuned].back());
-    controls.push_back(times[kUntuned].back() / times[kControl].back());
+    untuned.push_back(times[kUntuned]);
+    speedups.push_back(times[kUntuned] / times[kTuned]);
+    controls.push_back(times[kUntuned] / times[kControl]);
   }
-  return Comparison{Median(times[kUntuned]), Median(times[kTuned]), Median(speedups),
-                    Median(controls)};
+  return Comparison{Median(untuned), Median(speedups), Median(controls)};
 }
 
 absl::StatusOr<Comparison> CompareCarefully(Measurer& measurer, const Batch& tuned,

@@ -13,7 +13,6 @@ inline constexpr double kLeastTolerated = 0.975;
 // Medians over interleaved rounds.
 struct Comparison {
   double untuned_microseconds;
-  double tuned_microseconds;
   double speedup;  // Untuned over tuned, round by round.
   double control;  // Untuned over untuned again: 1 on a quiet machine.
 

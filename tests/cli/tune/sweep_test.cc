@@ -127,9 +127,9 @@ TEST_F(SweepTest, DropsAGainThatOneFreshProcessDoesNotShow) {
 }
 
 TEST(Point, NeedsAGainAboveTheNoise) {
-  Point point = {.challenger = kTree, .runs = {{100, 90, 1.1, 1.01}, {100, 90, 1.1, 0.99}}};
+  Point point = {.challenger = kTree, .runs = {{100, 1.1, 1.01}, {100, 1.1, 0.99}}};
   EXPECT_TRUE(point.Kept());
-  point.runs = {{100, 90, 1.1, 1.15}, {100, 90, 1.1, 0.85}};
+  point.runs = {{100, 1.1, 1.15}, {100, 1.1, 0.85}};
   EXPECT_FALSE(point.Kept());
 }
 
