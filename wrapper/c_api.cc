@@ -2,28 +2,30 @@
 #include "nccl_gate/nccl_gate.h"
 #include "wrapper/next.h"
 
+namespace core = nccl_gate::core;
+
 ncclGateVerdict_t ncclGatePrepare() {
   const nccl_gate::Next next = nccl_gate::FindNext("ncclGetVersion", __builtin_return_address(0));
   if (next.nccl_address == nullptr) {
     nccl_gate::ReportMissing(__func__, next);
     return ncclGateInactive;
   }
-  if (ncclGateCoreEnter(next.nccl_address, nccl_gate::WayIn::kWrapper) != ncclSuccess) {
+  if (core::Enter(next.nccl_address, nccl_gate::WayIn::kWrapper) != ncclSuccess) {
     return ncclGateUnworkable;
   }
-  const int verdict = ncclGateCoreVerdict(next.nccl_address);
+  const int verdict = core::VerdictNumber(next.nccl_address);
   return verdict < 0 ? ncclGateInactive : static_cast<ncclGateVerdict_t>(verdict);
 }
 
-int ncclGateSetMode(ncclGateMode_t mode) { return ncclGateCoreSetMode(mode) ? 0 : -1; }
+int ncclGateSetMode(ncclGateMode_t mode) { return core::SetMode(mode) ? 0 : -1; }
 
 size_t ncclGateGetReport(char* buffer, size_t size) {
   const nccl_gate::Next next = nccl_gate::FindNext("ncclGetVersion", __builtin_return_address(0));
-  return ncclGateCoreReport(next.nccl_address, buffer, size);
+  return core::WriteReport(next.nccl_address, buffer, size);
 }
 
-void ncclGateSetLog(ncclGateLogFn_t log, void* context) { ncclGateCoreSetLog(log, context); }
+void ncclGateSetLog(ncclGateLogFn_t log, void* context) { core::SetLog(log, context); }
 
 int ncclGateUsesHostAllReduce(ncclComm* comm) {
-  return ncclGateCoreFindCollectives(comm, nullptr, nullptr) ? 1 : 0;
+  return core::FindCollectives(comm, nullptr, nullptr) ? 1 : 0;
 }

@@ -6,6 +6,8 @@
 #include "core/runtime/entry.h"
 #include "wrapper/forward.h"
 
+namespace core = nccl_gate::core;
+
 namespace {
 
 using nccl_gate::FindNext;
@@ -41,7 +43,7 @@ ncclResult_t Create(const char* name, const void* caller, InitCall init, Argumen
         WithConfig(arguments, config)...);
   };
   if (nccl_gate::OwnCollectives != nullptr) init.library = nccl_gate::OwnCollectives();
-  return ncclGateCoreCreate(next.nccl_address, &init, call);
+  return core::CreateCommunicator(next.nccl_address, init, call);
 }
 
 // These make NCCL read its cuMem settings, so the gate comes first. Strict mode fails only inits.
@@ -49,12 +51,12 @@ template <typename... Arguments>
 ncclResult_t AfterEntering(const char* name, const void* caller, Arguments... arguments) {
   const Next next = FindNext(name, caller);
   if (next.function == nullptr) return Missing(name, next);
-  ncclGateCoreEnter(next.nccl_address, nccl_gate::WayIn::kNcclCall);
+  core::Enter(next.nccl_address, nccl_gate::WayIn::kNcclCall);
   return reinterpret_cast<ncclResult_t (*)(Arguments...)>(next.function)(arguments...);
 }
 
 __attribute__((constructor)) void AnnounceWrapper() {
-  ncclGateCoreWrapperLoaded(reinterpret_cast<const void*>(AnnounceWrapper));
+  core::WrapperLoaded(reinterpret_cast<const void*>(AnnounceWrapper));
 }
 
 // The start of ncclEncryptionConfig_t, which nccl.h has from 2.32.
@@ -108,7 +110,7 @@ NCCL_GATE_EXPORT ncclResult_t ncclCommSplit(ncclComm_t parent, int colour, int k
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommShrink(ncclComm_t parent, int* excluded, int excluded_count,
                                              ncclComm_t* comm, ncclConfig_t* config, int flags) {
-  if ((flags & kShrinkAborts) != 0) ncclGateCoreInterrupt(parent);
+  if ((flags & kShrinkAborts) != 0) core::Interrupt(parent);
   const InitCall init = {.kind = InitCall::kShrink,
                          .comms = comm,
                          .config = config,
@@ -128,7 +130,7 @@ NCCL_GATE_EXPORT ncclResult_t ncclCommGrow(ncclComm_t parent, int ranks, const n
 NCCL_GATE_EXPORT ncclResult_t ncclCommGetUniqueId(ncclComm_t parent, ncclUniqueId* id) {
   return Quickly<decltype(ncclCommGetUniqueId)>(THIS_CALL, [&](auto make) {
     const ncclResult_t result = make(parent, id);
-    if (result == ncclSuccess) ncclGateCoreMadeGrowthId(parent, id);
+    if (result == ncclSuccess) core::MadeGrowthId(parent, id);
     return result;
   });
 }
@@ -136,22 +138,21 @@ NCCL_GATE_EXPORT ncclResult_t ncclCommGetUniqueId(ncclComm_t parent, ncclUniqueI
 NCCL_GATE_EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   const Next next = FindNext(THIS_CALL);
   if (next.function == nullptr) return Missing(__func__, next);
-  return ncclGateCoreMakeId(next.nccl_address, __builtin_return_address(0), id,
-                            reinterpret_cast<decltype(&ncclGetUniqueId)>(next.function));
+  return core::MakeId(next.nccl_address, __builtin_return_address(0), id,
+                      reinterpret_cast<decltype(&ncclGetUniqueId)>(next.function));
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclGroupStart() {
   return Quickly<decltype(ncclGroupStart)>(THIS_CALL, [](auto start) {
     const ncclResult_t result = start();
-    if (result == ncclSuccess) ncclGateCoreGroupStarted();
+    if (result == ncclSuccess) core::StartGroup();
     return result;
   });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclGroupEnd() {
-  return Quickly<decltype(ncclGroupEnd)>(THIS_CALL, [](auto end) {
-    return ncclGateCoreEndGroup([&] { return end(); }, /*will_run=*/true);
-  });
+  return Quickly<decltype(ncclGroupEnd)>(
+      THIS_CALL, [](auto end) { return core::EndGroup([&] { return end(); }, /*will_run=*/true); });
 }
 
 // This and ncclSetEncryption have other names here, so that they compile against any nccl.h.
@@ -159,27 +160,27 @@ NCCL_GATE_EXPORT ncclResult_t SimulateEnd(void* estimate) __asm__("ncclGroupSimu
 ncclResult_t SimulateEnd(void* estimate) {
   return Quickly<decltype(SimulateEnd)>(
       "ncclGroupSimulateEnd", __builtin_return_address(0), [&](auto simulate) {
-        return ncclGateCoreEndGroup([&] { return simulate(estimate); }, /*will_run=*/false);
+        return core::EndGroup([&] { return simulate(estimate); }, /*will_run=*/false);
       });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   return Quickly<decltype(ncclCommGetAsyncError)>(THIS_CALL, [&](auto ask) {
     const ncclResult_t result = ask(comm, state);
-    if (result == ncclSuccess) ncclGateCorePolled(comm, state);
+    if (result == ncclSuccess) core::NotePoll(comm, *state);
     return result;
   });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return Quickly<decltype(ncclCommAbort)>(THIS_CALL, [&](auto abort) {
-    return ncclGateCoreEndCommunicator(comm, /*is_abort=*/true, [&] { return abort(comm); });
+    return core::EndCommunicator(comm, /*is_abort=*/true, [&] { return abort(comm); });
   });
 }
 
 NCCL_GATE_EXPORT ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return Quickly<decltype(ncclCommDestroy)>(THIS_CALL, [&](auto destroy) {
-    return ncclGateCoreEndCommunicator(comm, /*is_abort=*/false, [&] { return destroy(comm); });
+    return core::EndCommunicator(comm, /*is_abort=*/false, [&] { return destroy(comm); });
   });
 }
 
@@ -190,7 +191,7 @@ ncclResult_t SetEncryption(const void* config) {
         const ncclResult_t result = set(config);
         if (result == ncclSuccess && config != nullptr &&
             static_cast<const EncryptionConfig*>(config)->mode != 0)
-          ncclGateCoreNoteEncryption();
+          core::NoteEncryption();
         return result;
       });
 }
@@ -205,7 +206,7 @@ NCCL_GATE_EXPORT const char* ncclGetErrorString(ncclResult_t result) {
   const Next next = FindNext(THIS_CALL);
   if (next.function == nullptr) return "no NCCL is loaded (see the nccl-gate line above)";
   if (result != ncclSuccess && result != ncclInProgress) {
-    ncclGateCoreExplain(next.nccl_address, __builtin_return_address(0));
+    core::Explain(next.nccl_address, __builtin_return_address(0));
   }
   return reinterpret_cast<const char* (*)(ncclResult_t)>(next.function)(result);
 }

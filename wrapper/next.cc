@@ -83,7 +83,7 @@ void ReportMissing(const char* name, const Next& next) {
     std::snprintf(message, sizeof message, "%s has no %s; the program needs a newer NCCL",
                   PathOf(next.nccl_address), name);
   }
-  ncclGateCoreLog(message);
+  nccl_gate::core::Log(message);
 }
 
 }  // namespace nccl_gate

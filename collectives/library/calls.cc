@@ -36,7 +36,7 @@ struct Call {
   ncclResult_t Launch() const {
     const absl::Status status = state->engine->Enqueue(sum, shape, stream);
     if (status.ok()) return ncclSuccess;
-    ncclGateCoreLog(absl::StrCat("the host all-reduce failed: ", status.message()).c_str());
+    core::Log(absl::StrCat("the host all-reduce failed: ", status.message()).c_str());
     return ncclUnhandledCudaError;
   }
 
@@ -103,7 +103,7 @@ std::optional<ncclResult_t> Take(Call call, size_t count, ncclDataType_t nccl_ty
       call.sum.output == 0)
     return std::nullopt;
   std::shared_ptr<Collectives> state;
-  if (!ncclGateCoreFindCollectives(call.comm, &library, &state)) return std::nullopt;
+  if (!core::FindCollectives(call.comm, &library, &state)) return std::nullopt;
   call.state = std::static_pointer_cast<HostCollectives>(std::move(state));
   call.sum.type = *type;
   call.sum.bytes = count * SizeOf(*type);
@@ -111,7 +111,7 @@ std::optional<ncclResult_t> Take(Call call, size_t count, ncclDataType_t nccl_ty
   // After an abort, the error is NCCL's to give.
   if (range == nullptr || call.state->engine->is_aborted()) return std::nullopt;
   call.shape = range->shape;
-  if (!ncclGateCoreJoinGroup(&library)) return call.Launch();
+  if (!core::JoinGroup(&library)) return call.Launch();
   if (grouped_calls == nullptr) grouped_calls = new std::vector<Call>;
   grouped_calls->push_back(std::move(call));
   return ncclSuccess;
@@ -142,7 +142,7 @@ NCCL_GATE_EXPORT ncclResult_t ncclAllReduce(const void* input, void* output, siz
 NCCL_GATE_EXPORT ncclResult_t Revoke(ncclComm_t comm, int flags) __asm__("ncclCommRevoke");
 ncclResult_t Revoke(ncclComm_t comm, int flags) {
   return Quickly<decltype(Revoke)>("ncclCommRevoke", __builtin_return_address(0), [&](auto revoke) {
-    ncclGateCoreInterrupt(comm);
+    core::Interrupt(comm);
     return revoke(comm, flags);
   });
 }

@@ -11,7 +11,6 @@
 #include "core/report/failure.h"
 #include "core/runtime/gate.h"
 #include "core/runtime/host_collectives.h"
-#include "core/runtime/lifecycle.h"
 #include "core/runtime/roll_call.h"
 
 namespace nccl_gate {
@@ -20,7 +19,7 @@ namespace {
 // A job that fails over and over should not fill its log.
 constexpr size_t kMostExplanations = 8;
 
-void Explain(const void* nccl_address, const void* caller) {
+void ExplainOnce(const void* nccl_address, const void* caller) {
   const std::optional<Module> nccl = Module::Containing(nccl_address);
   // NCCL uses ncclGetErrorString in its own messages too.
   if (CurrentMode() == Mode::kOff || !nccl || nccl->Contains(caller)) return;
@@ -49,11 +48,8 @@ void SendCallsThroughWrapper(const void* nccl_address) {
 }
 
 }  // namespace
-}  // namespace nccl_gate
 
-using namespace nccl_gate;
-
-void ncclGateCoreWrapperLoaded(const void* address) {
+void core::WrapperLoaded(const void* address) {
   AtBoundary([&] {
     const std::lock_guard lock(TheGate().mutex);
     TheGate().wrapper_address = address;
@@ -66,7 +62,7 @@ void ncclGateCoreWrapperLoaded(const void* address) {
   });
 }
 
-ncclResult_t ncclGateCoreEnter(const void* nccl_address, WayIn way) {
+ncclResult_t core::Enter(const void* nccl_address, WayIn way) {
   return AtBoundary(ncclSuccess, [&] {
     if (way == WayIn::kWrapper) SendCallsThroughWrapper(nccl_address);
     const ncclResult_t result = EnterGate(nccl_address, way);
@@ -78,49 +74,37 @@ ncclResult_t ncclGateCoreEnter(const void* nccl_address, WayIn way) {
   });
 }
 
-ncclResult_t ncclGateCoreCreate(const void* nccl_address, const InitCall* call, CreateCall create) {
-  return CreateCommunicator(nccl_address, *call, create);
-}
-
-ncclResult_t ncclGateCoreMakeId(const void* nccl_address, const void* caller, ncclUniqueId* id,
-                                decltype(&ncclGetUniqueId) make) {
+ncclResult_t core::MakeId(const void* nccl_address, const void* caller, ncclUniqueId* id,
+                          decltype(&ncclGetUniqueId) make) {
   AtBoundary([&] { BeforeMakingId(nccl_address); });
   const ncclResult_t result = make(id);
   if (result == ncclSuccess) AtBoundary([&] { AfterMakingId(nccl_address, caller, *id); });
   return result;
 }
 
-void ncclGateCoreMadeGrowthId(ncclComm_t parent, ncclUniqueId* id) {
+void core::MadeGrowthId(ncclComm_t parent, ncclUniqueId* id) {
   AtBoundary([&] {
     if (const auto record = registry::Find(parent))
       bootstrap::NameGrowth(*id, NextGrowthOf(*record));
   });
 }
 
-ncclResult_t ncclGateCoreEndCommunicator(ncclComm_t comm, bool is_abort, NcclCall end) {
-  return EndCommunicator(comm, is_abort, end);
+void core::NoteEncryption() { nccl_gate::NoteEncryption(); }
+bool core::MayEncrypt(const void* nccl_address) {
+  return AtBoundary(true, [&] { return nccl_gate::MayEncrypt(nccl_address); });
 }
 
-void ncclGateCoreGroupStarted() { StartGroup(); }
-ncclResult_t ncclGateCoreEndGroup(NcclCall end, bool will_run) { return EndGroup(end, will_run); }
-void ncclGateCorePolled(ncclComm_t comm, ncclResult_t* state) { NotePoll(comm, *state); }
-
-void ncclGateCoreNoteEncryption() { NoteEncryption(); }
-bool ncclGateCoreMayEncrypt(const void* nccl_address) {
-  return AtBoundary(true, [&] { return MayEncrypt(nccl_address); });
-}
-
-void ncclGateCoreTunerView(const void* nccl_address, TunerView* view) {
+void core::ViewForTuner(const void* nccl_address, TunerView* view) {
   *view = {.multicast_works = true, .gpus = "", .conditions = ""};
-  if (!ncclGateCoreMayAct()) return;
+  if (!core::MayAct()) return;
   AtBoundary([&] {
     const std::lock_guard lock(TheGate().mutex);
     *view = OpenSession(nccl_address).ViewForNewTuner();
   });
 }
 
-bool ncclGateCoreFindCollectives(ncclComm_t comm, const CollectivesLibrary* library,
-                                 std::shared_ptr<Collectives>* state) {
+bool core::FindCollectives(ncclComm_t comm, const CollectivesLibrary* library,
+                           std::shared_ptr<Collectives>* state) {
   return AtBoundary(false, [&] {
     const std::shared_ptr<Communicator> record = registry::Find(comm);
     if (!record || record->is_ending || (library != nullptr && record->library != library))
@@ -131,7 +115,7 @@ bool ncclGateCoreFindCollectives(ncclComm_t comm, const CollectivesLibrary* libr
   });
 }
 
-bool ncclGateCoreJoinGroup(CollectivesLibrary* library) {
+bool core::JoinGroup(CollectivesLibrary* library) {
   return AtBoundary(false, [&] {
     Group* group = OpenGroup();
     if (group != nullptr) group->libraries.insert(library);
@@ -139,50 +123,52 @@ bool ncclGateCoreJoinGroup(CollectivesLibrary* library) {
   });
 }
 
-void ncclGateCoreInterrupt(ncclComm_t comm) {
+void core::Interrupt(ncclComm_t comm) {
   AtBoundary([&] {
     if (const auto record = registry::Find(comm)) InterruptCollectives(*record);
   });
 }
 
-bool ncclGateCoreMayAct() {
+bool core::MayAct() {
   const Mode mode = AtBoundary(Mode::kOff, CurrentMode);
   return mode == Mode::kFix || mode == Mode::kStrict;
 }
 
-bool ncclGateCoreIsStrict() { return AtBoundary(Mode::kOff, CurrentMode) == Mode::kStrict; }
+bool core::IsStrict() { return AtBoundary(Mode::kOff, CurrentMode) == Mode::kStrict; }
 
-void ncclGateCoreLog(const char* message) {
+void core::Log(const char* message) {
   AtBoundary([&] {
-    if (CurrentMode() != Mode::kOff) Log(message);
+    if (CurrentMode() != Mode::kOff) nccl_gate::Log(message);
   });
 }
 
-const char* ncclGateCoreSetting(const char* name) { return SettingForNccl(name); }
+const char* core::Setting(const char* name) { return SettingForNccl(name); }
 
-void ncclGateCoreExplain(const void* nccl_address, const void* caller) {
-  AtBoundary([&] { Explain(nccl_address, caller); });
+void core::Explain(const void* nccl_address, const void* caller) {
+  AtBoundary([&] { ExplainOnce(nccl_address, caller); });
 }
 
-bool ncclGateCoreSetMode(int mode) {
+bool core::SetMode(int mode) {
   if (mode < 0 || mode >= std::ssize(kModeNames)) return false;
   ChooseMode(static_cast<Mode>(mode));
   return true;
 }
 
-void ncclGateCoreSetLog(LogSink sink, void* context) { SetLogSink(sink, context); }
+void core::SetLog(LogSink sink, void* context) { SetLogSink(sink, context); }
 
-size_t ncclGateCoreReport(const void* nccl_address, char* buffer, size_t size) {
+size_t core::WriteReport(const void* nccl_address, char* buffer, size_t size) {
   std::string json;
   WithSession(nccl_address, [&](Session& session) { json = ReportToJson(session.report()); });
   if (buffer != nullptr && size != 0) buffer[json.copy(buffer, size - 1)] = '\0';
   return json.size();
 }
 
-int ncclGateCoreVerdict(const void* nccl_address) {
+int core::VerdictNumber(const void* nccl_address) {
   int verdict = -1;
   WithSession(nccl_address, [&](Session& session) {
     verdict = static_cast<int>(session.report().plan.verdict());
   });
   return verdict;
 }
+
+}  // namespace nccl_gate

@@ -10,10 +10,6 @@
 #include "core/base/boundary.h"
 #include "core/comm/init_call.h"
 
-// A process can hold two releases, say one that `run` preloads and one in a plugin. The loader
-// binds by name, so each has names of its own.
-#define NCCL_GATE_OF_THIS_RELEASE(name) __asm__(#name "_" NCCL_GATE_RELEASE_TAG)
-
 namespace nccl_gate {
 
 // The wrapper stands for the program's own request too, which may come before a fork.
@@ -46,89 +42,73 @@ struct TunerView {
   bool is_decided;
 };
 
-}  // namespace nccl_gate
+// A process can hold two releases, say one that `run` preloads and one in a plugin. The loader
+// binds by name, so each has a namespace of its own.
+namespace core {
+inline namespace [[gnu::visibility("default")]] NCCL_GATE_RELEASE_TAG {
 
 // Probes, plans and repairs, once for each NCCL. Anything but success means that strict mode
 // refuses.
-NCCL_GATE_EXPORT ncclResult_t ncclGateCoreEnter(const void* nccl_address, nccl_gate::WayIn way)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreEnter);
+ncclResult_t Enter(const void* nccl_address, WayIn way);
 
 // Probes and plans if that has not happened yet, and changes nothing.
-NCCL_GATE_EXPORT void ncclGateCoreTunerView(const void* nccl_address, nccl_gate::TunerView* view)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreTunerView);
+void ViewForTuner(const void* nccl_address, TunerView* view);
 
 // Whether that library, or any if it is null, runs some of the communicator's collectives.
-NCCL_GATE_EXPORT bool ncclGateCoreFindCollectives(ncclComm_t comm,
-                                                  const nccl_gate::CollectivesLibrary* library,
-                                                  std::shared_ptr<nccl_gate::Collectives>* state)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreFindCollectives);
+bool FindCollectives(ncclComm_t comm, const CollectivesLibrary* library,
+                     std::shared_ptr<Collectives>* state);
 // False outside a group. Otherwise the library is called at the group's end.
-NCCL_GATE_EXPORT bool ncclGateCoreJoinGroup(nccl_gate::CollectivesLibrary* library)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreJoinGroup);
+bool JoinGroup(CollectivesLibrary* library);
 // NCCL is about to end the communicator's kernels.
-NCCL_GATE_EXPORT void ncclGateCoreInterrupt(ncclComm_t comm)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreInterrupt);
+void Interrupt(ncclComm_t comm);
 
 // False in the modes `report` and `off`.
-NCCL_GATE_EXPORT bool ncclGateCoreMayAct() NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreMayAct);
-NCCL_GATE_EXPORT bool ncclGateCoreIsStrict() NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreIsStrict);
+bool MayAct();
+bool IsStrict();
 
 // One "nccl-gate:" line, wherever the host has routed the log. Silent in the mode `off`.
-NCCL_GATE_EXPORT void ncclGateCoreLog(const char* message)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreLog);
+void Log(const char* message);
 
 // What NCCL should see for a variable: the gate's value, or else the environment's.
-NCCL_GATE_EXPORT const char* ncclGateCoreSetting(const char* name)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreSetting);
+const char* Setting(const char* name);
 
-// Enters, then runs `create`, an NCCL call that makes a communicator, and watches over it.
-NCCL_GATE_EXPORT ncclResult_t ncclGateCoreCreate(const void* nccl_address,
-                                                 const nccl_gate::InitCall* call,
-                                                 nccl_gate::CreateCall create)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreCreate);
+// Enters, runs `create`, and follows the init to its end, which for a grouped or non-blocking one
+// comes later.
+ncclResult_t CreateCommunicator(const void* nccl_address, const InitCall& call, CreateCall create);
 
 // Runs NCCL's `make`, and opens a roll call for the id. Makes no CUDA call of its own.
-NCCL_GATE_EXPORT ncclResult_t ncclGateCoreMakeId(const void* nccl_address, const void* caller,
-                                                 ncclUniqueId* id, decltype(&ncclGetUniqueId) make)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreMakeId);
+ncclResult_t MakeId(const void* nccl_address, const void* caller, ncclUniqueId* id,
+                    decltype(&ncclGetUniqueId) make);
 
 // Lets the ranks that the id will bring find those of `parent`.
-NCCL_GATE_EXPORT void ncclGateCoreMadeGrowthId(ncclComm_t parent, ncclUniqueId* id)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreMadeGrowthId);
+void MadeGrowthId(ncclComm_t parent, ncclUniqueId* id);
 
 // Runs `end`, which is ncclCommDestroy or ncclCommAbort.
-NCCL_GATE_EXPORT ncclResult_t ncclGateCoreEndCommunicator(ncclComm_t comm, bool is_abort,
-                                                          nccl_gate::NcclCall end)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreEndCommunicator);
+ncclResult_t EndCommunicator(ncclComm_t handle, bool is_abort, NcclCall end);
 
 // These tell when a grouped or non-blocking init ends. With none under way they cost nanoseconds.
-NCCL_GATE_EXPORT void ncclGateCoreGroupStarted()
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreGroupStarted);
-NCCL_GATE_EXPORT ncclResult_t ncclGateCoreEndGroup(nccl_gate::NcclCall end, bool will_run)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreEndGroup);
-NCCL_GATE_EXPORT void ncclGateCorePolled(ncclComm_t comm, ncclResult_t* state)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCorePolled);
+void StartGroup();
+ncclResult_t EndGroup(NcclCall end, bool will_run);
+// `state` is NCCL's answer. It becomes the gate's refusal, if that came after the call returned.
+void NotePoll(ncclComm_t handle, ncclResult_t& state);
 
 // Where NCCL's sockets may be encrypted, the gate opens no plain one between hosts.
-NCCL_GATE_EXPORT void ncclGateCoreNoteEncryption()
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreNoteEncryption);
-NCCL_GATE_EXPORT bool ncclGateCoreMayEncrypt(const void* nccl_address)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreMayEncrypt);
+void NoteEncryption();
+bool MayEncrypt(const void* nccl_address);
 
 // The wrapper that holds this address has been loaded.
-NCCL_GATE_EXPORT void ncclGateCoreWrapperLoaded(const void* address)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreWrapperLoaded);
+void WrapperLoaded(const void* address);
 
 // Says why a call has failed, once for each distinct failure. Makes no CUDA call and never probes.
-NCCL_GATE_EXPORT void ncclGateCoreExplain(const void* nccl_address, const void* caller)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreExplain);
+void Explain(const void* nccl_address, const void* caller);
 
 // The public C API, which include/nccl_gate/nccl_gate.h describes.
-NCCL_GATE_EXPORT bool ncclGateCoreSetMode(int mode) NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreSetMode);
-NCCL_GATE_EXPORT void ncclGateCoreSetLog(void (*sink)(const char*, void*), void* context)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreSetLog);
-NCCL_GATE_EXPORT size_t ncclGateCoreReport(const void* nccl_address, char* buffer, size_t size)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreReport);
+bool SetMode(int mode);
+void SetLog(void (*sink)(const char*, void*), void* context);
+size_t WriteReport(const void* nccl_address, char* buffer, size_t size);
 // The verdict as a number, or -1 when there is none.
-NCCL_GATE_EXPORT int ncclGateCoreVerdict(const void* nccl_address)
-    NCCL_GATE_OF_THIS_RELEASE(ncclGateCoreVerdict);
+int VerdictNumber(const void* nccl_address);
+
+}  // namespace gnu::visibility("default")]]NCCL_GATE_RELEASE_TAG
+}  // namespace core
+}  // namespace nccl_gate

@@ -1,4 +1,4 @@
-#include "core/runtime/lifecycle.h"
+// The entry points for the events in a communicator's life.
 
 #include <algorithm>
 #include <future>
@@ -8,6 +8,7 @@
 #include "core/comm/nccl_threads.h"
 #include "core/comm/registry.h"
 #include "core/repair/settings.h"
+#include "core/runtime/entry.h"
 #include "core/runtime/gate.h"
 #include "core/runtime/host_collectives.h"
 #include "core/runtime/roll_call.h"
@@ -194,7 +195,8 @@ ncclResult_t EndGroupOfInits(const Communicators& records, NcclCall end) {
 
 }  // namespace
 
-ncclResult_t CreateCommunicator(const void* nccl_address, const InitCall& call, CreateCall create) {
+ncclResult_t core::CreateCommunicator(const void* nccl_address, const InitCall& call,
+                                      CreateCall create) {
   if (IsInsideAnInit()) {
     // The library may lie behind a wrapper that is preloaded.
     for (const auto& record : CommunicatorsOfThisThread()) {
@@ -224,11 +226,11 @@ ncclResult_t CreateCommunicator(const void* nccl_address, const InitCall& call, 
   return result;
 }
 
-void StartGroup() {
+void core::StartGroup() {
   if (!IsInsideAnInit()) EnterGroup();
 }
 
-ncclResult_t EndGroup(NcclCall end, bool will_run) {
+ncclResult_t core::EndGroup(NcclCall end, bool will_run) {
   const std::unique_ptr<Group> group = IsInsideAnInit() ? nullptr : LeaveGroup();
   if (!group) return end();
   // In NCCL's group still, so that a library behind the gate sees them as the program made them.
@@ -242,7 +244,7 @@ ncclResult_t EndGroup(NcclCall end, bool will_run) {
   return launched != ncclSuccess ? launched : result;
 }
 
-void NotePoll(ncclComm_t handle, ncclResult_t& state) {
+void core::NotePoll(ncclComm_t handle, ncclResult_t& state) {
   if (awaited_polls == 0 || IsInsideAnInit()) return;
   AtBoundary([&] {
     const std::shared_ptr<Communicator> record = registry::Find(handle);
@@ -259,7 +261,7 @@ void NotePoll(ncclComm_t handle, ncclResult_t& state) {
   });
 }
 
-ncclResult_t EndCommunicator(ncclComm_t handle, bool is_abort, NcclCall end) {
+ncclResult_t core::EndCommunicator(ncclComm_t handle, bool is_abort, NcclCall end) {
   std::shared_ptr<Communicator> record;
   AtBoundary([&] {
     if (!(record = registry::Find(handle))) return;

@@ -10,13 +10,13 @@ namespace {
 
 std::atomic<const void*> nccl_address;
 
-ncclResult_t Enter() { return ncclGateCoreEnter(nccl_address, nccl_gate::WayIn::kEnvPlugin); }
+ncclResult_t Enter() { return nccl_gate::core::Enter(nccl_address, nccl_gate::WayIn::kEnvPlugin); }
 
 ncclResult_t Start(const void* caller) {
   nccl_address = caller;
   // This also runs for ncclGetUniqueId, in parents that never make a communicator, so probing
   // waits for a question that needs it. But only here can strict mode return an error.
-  return ncclGateCoreIsStrict() ? Enter() : ncclSuccess;
+  return nccl_gate::core::IsStrict() ? Enter() : ncclSuccess;
 }
 
 // Every init asks for one of these before it creates a pool or a segment.
@@ -26,7 +26,7 @@ bool BeginsAnInit(std::string_view name) {
 
 const char* GetEnv(const char* name) {
   if (BeginsAnInit(name)) Enter();
-  return ncclGateCoreSetting(name);
+  return nccl_gate::core::Setting(name);
 }
 
 ncclResult_t Finalize() { return ncclSuccess; }

@@ -27,7 +27,7 @@ void LogInfo(const std::string& message) { LogThroughNccl(nccl::kLogInfo, messag
 
 void LogWarning(const std::string& message) {
   const size_t hash = std::hash<std::string>()(message);
-  if (last_warning_hash.exchange(hash) != hash) ncclGateCoreLog(message.c_str());
+  if (last_warning_hash.exchange(hash) != hash) core::Log(message.c_str());
 }
 
 ncclResult_t ReportError(std::string_view action, const absl::Status& error) {

@@ -22,11 +22,10 @@ std::atomic<ncclResult_t> gate_answer = ncclSuccess;
 ncclResult_t Init(nccl::Logger logger) {
   SetNcclLogger(logger);
   const auto* nccl_address = reinterpret_cast<const void*>(logger);
-  gate_answer = ncclGateCoreEnter(nccl_address, WayIn::kNetPlugin);
+  gate_answer = core::Enter(nccl_address, WayIn::kNetPlugin);
   // NCCL starts over after its last communicator is gone, and peers expect the same answer then.
   static const std::string& summary = [&]() -> const std::string& {
-    Startup startup =
-        StartNetwork(nccl_address, ncclGateCoreMayAct(), ncclGateCoreMayEncrypt(nccl_address));
+    Startup startup = StartNetwork(nccl_address, core::MayAct(), core::MayEncrypt(nccl_address));
     for (const std::string& warning : startup.warnings) LogWarning(warning);
     network = startup.network.release();
     return *new std::string(std::move(startup.summary));
@@ -67,7 +66,7 @@ ncclResult_t GetProperties(int index, PropertiesV8* properties) {
 
 // For a program that turns encryption on after NCCL has chosen this plugin.
 absl::Status CheckNotEncrypted() {
-  if (!ncclGateCoreMayEncrypt(nullptr)) return absl::OkStatus();
+  if (!core::MayEncrypt(nullptr)) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "the job asks for encryption, which this plugin lacks; unset NCCL_NET_PLUGIN");
 }

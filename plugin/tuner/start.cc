@@ -36,7 +36,7 @@ void SayOnce(const std::string& message) {
     const std::lock_guard lock(State().mutex);
     if (!State().said.insert(message).second) return;
   }
-  ncclGateCoreLog(message.c_str());
+  core::Log(message.c_str());
 }
 
 bool IsTrue(const std::string& value) {
@@ -143,7 +143,7 @@ void SetUp(Tuner& tuner, const abi::Communicator& communicator, Experiment* expe
   if (!one_host && path.empty() && experiment == nullptr && InstalledProfiles().empty()) return;
 
   TunerView view = {};
-  ncclGateCoreTunerView(reinterpret_cast<const void*>(communicator.logger), &view);
+  core::ViewForTuner(reinterpret_cast<const void*>(communicator.logger), &view);
   if (!view.may_act) return;
   if (view.is_decided) path = view.profile_path;
   const Situation situation = {

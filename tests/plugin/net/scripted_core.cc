@@ -17,15 +17,15 @@ bool ScriptIs(std::string_view word) {
 
 }  // namespace
 
-ncclResult_t ncclGateCoreEnter(const void* nccl_address, nccl_gate::WayIn way) {
+ncclResult_t nccl_gate::core::Enter(const void* nccl_address, nccl_gate::WayIn way) {
   if (nccl_address != nullptr && way == nccl_gate::WayIn::kNetPlugin) {
     std::fputs("core entered\n", stderr);
   }
   return ScriptIs("refuses") ? ncclInvalidUsage : ncclSuccess;
 }
 
-bool ncclGateCoreMayEncrypt(const void*) { return ScriptIs("encrypts"); }
+bool nccl_gate::core::MayEncrypt(const void*) { return ScriptIs("encrypts"); }
 
-bool ncclGateCoreMayAct() { return !ScriptIs("passive"); }
+bool nccl_gate::core::MayAct() { return !ScriptIs("passive"); }
 
-void ncclGateCoreLog(const char* message) { std::fprintf(stderr, "nccl-gate: %s\n", message); }
+void nccl_gate::core::Log(const char* message) { std::fprintf(stderr, "nccl-gate: %s\n", message); }

@@ -7,11 +7,11 @@ nccl_gate::test::StandInCore* ncclStandInCore() {
   return &core;
 }
 
-void ncclGateCoreTunerView(const void*, nccl_gate::TunerView* view) {
+void nccl_gate::core::ViewForTuner(const void*, nccl_gate::TunerView* view) {
   *view = ncclStandInCore()->view.may_act ? ncclStandInCore()->view : nccl_gate::TunerView{};
 }
 
-void ncclGateCoreLog(const char* message) {
+void nccl_gate::core::Log(const char* message) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   ncclStandInCore()->log.emplace_back(message);
