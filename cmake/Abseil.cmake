@@ -1,4 +1,4 @@
-# Defines gate_abseil: abseil's strings and status, to be hidden inside the gate's libraries.
+# Defines gate_abseil: abseil's strings, status and hash map, to be hidden inside the gate's libraries.
 
 # An installed abseil serves only if it is static. Debian's is not.
 if(NOT EXISTS "${NCCL_GATE_DEPS_DIR}/abseil")
@@ -12,7 +12,8 @@ if(static_abseil)
   get_filename_component(abseil_package "${ABSEIL_CONFIG}" DIRECTORY)
   find_package(absl REQUIRED PATHS "${abseil_package}" NO_DEFAULT_PATH)
   add_library(gate_abseil INTERFACE)
-  target_link_libraries(gate_abseil INTERFACE absl::cleanup absl::statusor absl::str_format)
+  target_link_libraries(gate_abseil INTERFACE absl::cleanup absl::flat_hash_map absl::statusor
+                        absl::str_format)
   return()
 endif()
 
@@ -40,6 +41,8 @@ gate_abseil_group(format_and_status
   strings/internal/str_format/extension strings/internal/str_format/float_conversion
   strings/internal/str_format/output strings/internal/str_format/parser
   status/status status/status_payload_printer status/statusor)
+gate_abseil_group(hash_map container/internal/raw_hash_set hash/internal/city hash/internal/hash
+  hash/internal/low_level_hash)
 # A status can carry a cord. The gate's never do, but the linker needs all of this.
 gate_abseil_group(cord
   strings/cord strings/internal/cord_internal strings/internal/cord_rep_btree

@@ -174,7 +174,8 @@ uint32_t DigestBuilder::Intern(const ProcessView& process) {
                          process.communicator_size, process.task}) {
     hash = (hash ^ (hash >> 32) ^ static_cast<uint32_t>(part)) * 0x9E3779B97F4A7C15;
   }
-  if (const std::optional<uint32_t> known = process_of_hash_.Find(hash)) return *known;
+  if (const auto known = process_of_hash_.find(hash); known != process_of_hash_.end())
+    return known->second;
   const bool is_full = digest_.processes.size() >= kMostProcesses;
   // Past the limit, one anonymous process in each file stands for all further ones.
   if (is_full && (!process.host.empty() || process.pid != kUnknown || process.rank != kUnknown ||
@@ -186,7 +187,7 @@ uint32_t DigestBuilder::Intern(const ProcessView& process) {
                                 process.rank, process.communicator_size, process.task}});
   recent_matches_.emplace_back(UINT32_MAX, UINT32_MAX);
   const auto index = static_cast<uint32_t>(digest_.processes.size() - 1);
-  process_of_hash_.Add(hash, index);
+  process_of_hash_.emplace(hash, index);
   return index;
 }
 

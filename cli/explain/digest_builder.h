@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/explain/index_by_hash.h"
+#include "absl/container/flat_hash_map.h"
 #include "cli/explain/line_prefix.h"
 #include "cli/explain/log_digest.h"
 #include "cli/explain/log_message.h"
@@ -82,7 +82,7 @@ class DigestBuilder {
 
   std::vector<Anchor> anchors_;
   std::vector<Clue> clues_;
-  IndexByHash process_of_hash_;
+  absl::flat_hash_map<uint64_t, uint32_t> process_of_hash_;  // Hashes are taken not to collide.
   std::map<Trait, uint16_t> index_of_trait_;
   std::array<RecentMessage, 1024> recent_messages_;
   std::vector<std::pair<uint32_t, uint32_t>> recent_matches_;  // Of each process.

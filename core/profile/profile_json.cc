@@ -16,6 +16,7 @@ namespace nccl_gate::tuner {
 namespace {
 
 using nlohmann::json;
+using nlohmann::ordered_json;
 
 constexpr int kSchema = 1;
 
@@ -200,32 +201,17 @@ Profile ReadDocument(const json& document) {
   return profile;
 }
 
-std::string JsonString(std::string_view text) {
-  return json(text).dump(-1, ' ', false, json::error_handler_t::replace);
-}
-
-void AppendRule(std::string* out, const Rule& rule) {
-  absl::StrAppend(out, "\n    {\"collective\": ", JsonString(Name(rule.collective)),
-                  ", \"min_bytes\": ", rule.min_bytes);
-  if (rule.max_bytes != kNoSizeLimit) absl::StrAppend(out, ", \"max_bytes\": ", rule.max_bytes);
-  absl::StrAppend(out, ", \"algorithm\": ", JsonString(Name(rule.choice.algorithm)),
-                  ", \"protocol\": ", JsonString(Name(rule.choice.protocol)));
-  const auto count = [&](std::string_view key, int value) {
-    if (value != kAny) absl::StrAppend(out, ", \"", key, "\": ", value);
-  };
-  count("channels", rule.choice.channels == 0 ? kAny : rule.choice.channels);
-  count("nodes", rule.nodes);
-  count("ranks", rule.ranks);
-  count("pipelined_ops", rule.pipelined_ops);
-  count("registered", rule.registered);
-  out->push_back('}');
-}
-
-void AppendHostRange(std::string* out, const HostRange& range) {
-  absl::StrAppend(out, "\n    {\"min_bytes\": ", range.min_bytes,
-                  ", \"max_bytes\": ", range.max_bytes,
-                  ", \"form\": ", JsonString(kHostFormNames[static_cast<int>(range.shape.form)]),
-                  ", \"blocks\": ", range.shape.blocks, "}");
+ordered_json RuleToJson(const Rule& rule) {
+  ordered_json object = {{"collective", Name(rule.collective)}, {"min_bytes", rule.min_bytes}};
+  if (rule.max_bytes != kNoSizeLimit) object["max_bytes"] = rule.max_bytes;
+  object["algorithm"] = Name(rule.choice.algorithm);
+  object["protocol"] = Name(rule.choice.protocol);
+  if (rule.choice.channels != 0) object["channels"] = rule.choice.channels;
+  if (rule.nodes != kAny) object["nodes"] = rule.nodes;
+  if (rule.ranks != kAny) object["ranks"] = rule.ranks;
+  if (rule.pipelined_ops != kAny) object["pipelined_ops"] = rule.pipelined_ops;
+  if (rule.registered != kAny) object["registered"] = rule.registered;
+  return object;
 }
 
 }  // namespace
@@ -247,37 +233,30 @@ absl::StatusOr<Profile> ProfileFromJson(std::string_view text) {
 
 std::string ProfileToJson(const Profile& profile) {
   const Fingerprint& measured = profile.measured_under.value();
-  std::string text =
-      absl::StrCat("{\n  \"schema\": ", kSchema, ",\n  \"measured_under\": {",
-                   "\n    \"nccl\": ", JsonString(measured.nccl),
-                   ",\n    \"ranks\": ", measured.ranks, ",\n    \"nodes\": ", measured.nodes);
-  const auto add = [&](std::string_view key, const std::string& value) {
-    absl::StrAppend(&text, ",\n    \"", key, "\": ", JsonString(value));
-  };
-  add("gpus", measured.gpus);
-  add("plan", measured.plan);
-  add("links", measured.links);
+  ordered_json under = {{"nccl", measured.nccl},   {"ranks", measured.ranks},
+                        {"nodes", measured.nodes}, {"gpus", measured.gpus},
+                        {"plan", measured.plan},   {"links", measured.links}};
   // A release that does not know a key refuses the whole file, and so is never misled by it.
   if (measured.host) {
-    add("driver", measured.host->driver);
-    add("topology", measured.host->topology);
-    add("net_plugin", measured.host->transport);
-    add("variables", measured.host->variables);
+    under.update({{"driver", measured.host->driver},
+                  {"topology", measured.host->topology},
+                  {"net_plugin", measured.host->transport},
+                  {"variables", measured.host->variables}});
   }
-  if (!measured.devices.empty()) add("devices", measured.devices);
-  text += "\n  },";
-  if (!profile.settings.empty())
-    absl::StrAppend(&text, "\n  \"settings\": ", json(profile.settings).dump(), ",");
-  if (profile.usual_channels != 0)
-    absl::StrAppend(&text, "\n  \"usual_channels\": ", profile.usual_channels, ",");
-  if (profile.memory_bytes != 0)
-    absl::StrAppend(&text, "\n  \"memory_bytes\": ", profile.memory_bytes, ",");
-  if (!profile.host_all_reduce.empty()) {
-    absl::StrAppend(&text, "\n  \"host_all_reduce\": [",
-                    absl::StrJoin(profile.host_all_reduce, ",", AppendHostRange), "\n  ],");
+  if (!measured.devices.empty()) under["devices"] = measured.devices;
+  ordered_json document = {{"schema", kSchema}, {"measured_under", under}};
+  if (!profile.settings.empty()) document["settings"] = profile.settings;
+  if (profile.usual_channels != 0) document["usual_channels"] = profile.usual_channels;
+  if (profile.memory_bytes != 0) document["memory_bytes"] = profile.memory_bytes;
+  for (const auto& [min_bytes, max_bytes, shape] : profile.host_all_reduce) {
+    document["host_all_reduce"].push_back({{"min_bytes", min_bytes},
+                                           {"max_bytes", max_bytes},
+                                           {"form", kHostFormNames[static_cast<int>(shape.form)]},
+                                           {"blocks", shape.blocks}});
   }
-  return absl::StrCat(text, "\n  \"rules\": [", absl::StrJoin(profile.rules, ",", AppendRule),
-                      profile.rules.empty() ? "" : "\n  ", "]\n}\n");
+  ordered_json& rules = document["rules"] = ordered_json::array();
+  for (const Rule& rule : profile.rules) rules.push_back(RuleToJson(rule));
+  return document.dump(2, ' ', false, json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace nccl_gate::tuner

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
+#include <nlohmann/json.hpp>
+
 #include "absl/strings/str_replace.h"
 #include "core/base/file.h"
 #include "core/profile/byte_size.h"
@@ -48,7 +50,7 @@ TEST(ProfileJson, ReadsAndWritesTheStoredSchema1File) {
                                Choice{Algorithm::kRing, Protocol::kSimple, 2}, kAny, kAny, 1, kAny},
                           Rule{Collective::kAllGather, 0, kNoSizeLimit,
                                Choice{Algorithm::kPat, Protocol::kSimple}, 1, 2, kAny, 0}));
-  EXPECT_EQ(ProfileToJson(profile), stored);
+  EXPECT_EQ(nlohmann::json::parse(ProfileToJson(profile)), nlohmann::json::parse(stored));
 }
 
 TEST(ProfileJson, KeepsOddNamesAndAnEmptyListOfRules) {
