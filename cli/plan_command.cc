@@ -10,7 +10,7 @@
 #include "cli/common/exit_status.h"
 #include "cli/common/framework_report.h"
 #include "cli/common/local_facts.h"
-#include "cli/common/program_command.h"
+#include "cli/common/program.h"
 #include "cli/common/status_macros.h"
 #include "cli/program_request.h"
 #include "core/base/file.h"
@@ -18,6 +18,8 @@
 #include "core/facts/facts_json.h"
 #include "core/policy/policy.h"
 #include "core/report/report.h"
+#include "core/probe/shared_facts.h"
+#include "core/settings/settings_reader.h"
 
 namespace nccl_gate::cli {
 namespace {
@@ -70,8 +72,8 @@ absl::StatusOr<int> PrintPlan(const std::optional<std::string>& facts_file, bool
 absl::StatusOr<int> PrintProgramPlan(const std::string& request,
                                      const std::optional<std::string>& facts_file) {
   ASSIGN_OR_RETURN(const Program program, ProgramFromJson(request));
-  ASSIGN_OR_RETURN(const Facts facts,
-                   facts_file ? LoadFacts(*facts_file) : Facts{.machine = MachineFor(program)});
+  const ProbeScope scope = ScopeOfProgram(program, ReadUserSettings(0));
+  ASSIGN_OR_RETURN(const Facts facts, facts_file ? LoadFacts(*facts_file) : Facts{.machine = ObtainSharedFacts(scope).machine});
   std::cout << Print(ProgramPlanToJson(PlanProgram(facts.machine, program, ModeFromEnvironment())));
   return kExitOk;
 }

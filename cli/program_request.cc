@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "cli/common/program_command.h"
+#include "cli/common/program.h"
 #include "core/base/json_shape.h"
 
 namespace nccl_gate::cli {

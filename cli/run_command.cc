@@ -3,10 +3,9 @@
 #include <dlfcn.h>
 
 #include "cli/common/exit_status.h"
-#include "cli/common/find_nccl.h"
-#include "cli/common/hand_down.h"
+#include "cli/common/library_search.h"
 #include "cli/common/launch.h"
-#include "cli/common/program_command.h"
+#include "cli/common/program.h"
 #include "cli/common/status_macros.h"
 #include "cli/common/wrapper_choice.h"
 #include "core/base/install_tree.h"
@@ -33,27 +32,16 @@ void AddOtherWaysIn(const Wrapper& wrapper, EnvironmentChanges& changes) {
   }
 }
 
-// False if the mode strict refuses.
-bool AdaptProgram(const Machine& handed_down, std::vector<std::string>& command,
-                  EnvironmentChanges& changes) {
-  ProgramCommand program(command);
-  const ProgramPlan plan = program.Plan(
-      program.is_server() ? MachineFor(program.program()) : handed_down, ModeFromEnvironment());
-  bool may_start = true;
-  for (const ProgramChange& change : plan.changes) {
-    Log(change.Line());
-    may_start &= change.action != ProgramAction::kRefuse;
-    if (change.action != ProgramAction::kApply) continue;
-    for (const auto& [name, value] : change.variables) changes[name] = value;
-    if (change.turns_off == nullptr) continue;
-    if (change.turns_off->kind == SwitchKind::kVariable) {
-      changes[std::string(change.turns_off->name)] = "0";
-    } else {
-      program.TurnOff(*change.turns_off);
-    }
+// vLLM and SGLang load every plugin on Python's path, unless a variable lists those to load.
+void AddFrameworkPlugins(EnvironmentChanges& changes) {
+  const std::string path = Variable("PYTHONPATH");
+  changes["PYTHONPATH"] = InstalledPath("share/nccl-gate/python") + (path.empty() ? "" : ":" + path);
+  for (const char* name : {"VLLM_PLUGINS", "SGLANG_PLUGINS"}) {
+    const char* listed = std::getenv(name);
+    // To vLLM an empty list means no plugin, and to SGLang all.
+    if (listed != nullptr && (*listed != '\0' || name == std::string_view("VLLM_PLUGINS")))
+      changes[name] = std::string(listed) + ",nccl_gate";
   }
-  command = program.command();
-  return may_start;
 }
 
 }  // namespace
@@ -72,9 +60,12 @@ absl::StatusOr<int> Run(std::vector<std::string> command) {
                    libraries.empty() ? EnvironmentChanges() : Preload(libraries));
   if (is_on) {
     AddOtherWaysIn(wrapper, changes);
-    if (!AdaptProgram(HandDownFacts(changes), command, changes)) {
-      Log("not starting the program, because the mode is strict");
-      return kExitCannotWork;
+    AddFrameworkPlugins(changes);
+    const Machine machine = HandDownFacts(changes);
+    for (const ProgramChange& change : PlanAnyProgram(machine, command[0], ModeFromEnvironment()).changes) {
+      Log(change.Line());
+      if (change.action != ProgramAction::kApply) continue;
+      for (const auto& [name, value] : change.variables) changes[name] = value;
     }
   }
   const absl::Status error = ReplaceThisProcess({std::move(command), changes});

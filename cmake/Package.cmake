@@ -11,6 +11,18 @@ install(FILES cmake/nccl_gate-config.cmake cmake/nccl_gate-nccl.cmake
 install(FILES "${PROJECT_BINARY_DIR}/nccl-gate.pc" DESTINATION lib/pkgconfig)
 install(FILES LICENSE NOTICE DESTINATION share/doc/nccl-gate)
 
+# The vLLM and SGLang plugins, which `run` puts on Python's path, with the wheel's entry points.
+set(plugins "${PROJECT_BINARY_DIR}/share/nccl-gate/python")
+file(READ pyproject.toml project)
+string(REGEX MATCHALL "\\[project.entry-points[^\n]*\n[^\n]*\n" entry_points "${project}")
+string(REGEX REPLACE "project.entry-points.|[\";]" "" entry_points "${entry_points}")
+file(WRITE "${plugins}/nccl_gate.dist-info/entry_points.txt" "${entry_points}")
+file(WRITE "${plugins}/nccl_gate.dist-info/METADATA"
+     "Metadata-Version: 2.1\nName: nccl-gate\nVersion: ${PROJECT_VERSION}\n")
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python/nccl_gate" "${plugins}/nccl_gate" SYMBOLIC)
+install(DIRECTORY python/nccl_gate "${plugins}/nccl_gate.dist-info"
+        DESTINATION share/nccl-gate/python PATTERN __pycache__ EXCLUDE)
+
 # gate_install_license(PART PACKAGE...): from the pinned source, or else the system's package.
 function(gate_install_license part)
   list(TRANSFORM ARGN PREPEND /usr/share/doc/ OUTPUT_VARIABLE debian)

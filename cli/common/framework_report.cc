@@ -4,22 +4,24 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "cli/common/program_command.h"
+#include "cli/common/program.h"
+#include "cli/common/installed_frameworks.h"
 
 namespace nccl_gate::cli {
 
 std::vector<NamedProgramPlan> PlanInstalledFrameworks(const Machine& machine) {
   std::vector<NamedProgramPlan> plans = {
-      {"any", "any program", ProgramCommand({"python3"}).Plan(machine, Mode::kFix)}};
-  const std::string size = absl::StrCat(std::max<size_t>(machine.gpus.size(), 2));
+      {"any", "any program", PlanAnyProgram(machine, "python3", Mode::kFix)}};
+  Program server = ProgramFromEnvironment();
+  server.is_tensor_parallel = true;
   for (const Framework framework : {Framework::kVllm, Framework::kSglang}) {
-    if (!FindFramework(framework, "python3")) continue;
+    const std::optional<InstalledFramework> installed = FindFramework(framework);
+    if (!installed) continue;
     const int index = static_cast<int>(framework);
-    const char* entry = framework == Framework::kVllm ? "vllm.entrypoints.openai.api_server"
-                                                      : "sglang.launch_server";
-    ProgramPlan plan = ProgramCommand({"python3", "-m", entry, "--tensor-parallel-size", size})
-                           .Plan(machine, Mode::kFix);
+    server.framework = framework;
+    ProgramPlan plan = PlanProgram(machine, server, Mode::kFix);
     std::erase_if(plan.changes, [&](const ProgramChange& change) {
+      if (change.turns_off != nullptr) return !installed->Takes(*change.turns_off);
       return std::ranges::count(plans.front().plan.changes, change.finding,
                                 &ProgramChange::finding) != 0;
     });

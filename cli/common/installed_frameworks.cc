@@ -12,6 +12,8 @@
 #include "cli/common/library_search.h"
 #include "cli/common/python_packages.h"
 #include "core/base/file.h"
+#include "absl/strings/numbers.h"
+#include "core/settings/variables.h"
 
 namespace nccl_gate::cli {
 namespace {
@@ -60,11 +62,12 @@ bool FileHolds(const std::string& path, std::string_view text) {
 
 }  // namespace
 
-bool InstalledFramework::TakesByDefault(const FrameworkSwitch& path) const {
+bool InstalledFramework::Takes(const FrameworkSwitch& path) const {
   const auto holds = [&](std::string_view file, std::string_view rest) {
     return FileHolds(absl::StrCat(directory, "/", file), absl::StrCat("    ", path.name, rest));
   };
   if (path.kind == SwitchKind::kVariable) {
+    if (bool is_on = false; absl::SimpleAtob(Variable(std::string(path.name).c_str()), &is_on)) return is_on;
     return framework == Framework::kVllm ? holds("envs.py", ": bool = True")
                                          : holds("srt/environ.py", " = EnvBool(True)");
   }
@@ -77,8 +80,8 @@ bool InstalledFramework::TakesByDefault(const FrameworkSwitch& path) const {
   return holds("srt/server_args.py", ":");
 }
 
-std::optional<InstalledFramework> FindFramework(Framework framework, const std::string& program) {
-  for (const std::string& packages : PackageDirectories(program)) {
+std::optional<InstalledFramework> FindFramework(Framework framework) {
+  for (const std::string& packages : PackageDirectories("python3")) {
     std::string directory =
         absl::StrCat(packages, "/", kFrameworkNames[static_cast<int>(framework)]);
     if (access((directory + "/__init__.py").c_str(), R_OK) == 0) {

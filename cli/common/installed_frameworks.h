@@ -13,13 +13,13 @@ struct InstalledFramework {
   Framework framework;
   std::string directory;  // The package's own.
 
-  // Whether this release has that path, and takes it unasked.
-  bool TakesByDefault(const FrameworkSwitch& path) const;
+  // Whether a server with no arguments, started here, would take that path.
+  bool Takes(const FrameworkSwitch& path) const;
 };
 
-// Both look in the Python environment that `program` belongs to, or else in the active one.
-std::optional<InstalledFramework> FindFramework(Framework framework, const std::string& program);
-// Reads hundreds of megabytes if JAX is installed.
+// In the active Python environment.
+std::optional<InstalledFramework> FindFramework(Framework framework);
+// In the one that `program` belongs to. Reads hundreds of megabytes if JAX is installed.
 JaxWithoutVmm ExamineJax(const std::string& program);
 
 }  // namespace nccl_gate::cli

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/facts/facts.h"
+#include "absl/status/statusor.h"
 
 namespace nccl_gate {
 
@@ -18,5 +19,9 @@ std::vector<std::string> InstalledNcclPaths();
 
 // The first of them that has code for these GPUs and against which JudgeLibrary has nothing.
 std::optional<Library> FindFitLibrary(const Machine& machine);
+
+// The libnccl.so.2 that NCCL_GATE_LIBRARY names, or else the one that a program started here would
+// most likely load. NotFound if there is none; InvalidArgument if the variable names no NCCL.
+absl::StatusOr<std::string> FindNccl();
 
 }  // namespace nccl_gate

@@ -2,7 +2,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/common/exit_status.h"
-#include "cli/common/find_nccl.h"
 #include "cli/common/library_search.h"
 #include "cli/common/shadowed_library.h"
 #include "core/base/log.h"
@@ -74,10 +73,6 @@ void RemoveIdentities(Facts& facts) {
     // enx001122334455 is named after its hardware address.
     if (interface.name.size() == 15 && interface.name[2] == 'x') interface.name.resize(3);
   }
-}
-
-Finding WithRemedy(Cause cause, std::string evidence) {
-  return {cause, std::move(evidence), std::string(cause->remedy)};
 }
 
 Finding NoLibraryFinding() {

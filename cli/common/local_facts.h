@@ -21,8 +21,6 @@ Plan PlanThisMachine(const Facts& facts, const UserSettings& user);
 // For what gets pasted into bug reports.
 void RemoveIdentities(Facts& facts);
 
-// Its action is the catalogue's remedy.
-Finding WithRemedy(Cause cause, std::string evidence);
 Finding NoLibraryFinding();
 
 int ExitStatusOf(const Plan& plan);

@@ -1,7 +1,6 @@
 #include "cli/ranks/elements.h"
 
 #include <bit>
-#include <cmath>
 #include <cstring>
 
 namespace nccl_gate {

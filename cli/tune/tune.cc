@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "cli/common/exit_status.h"
-#include "cli/common/find_nccl.h"
+#include "cli/common/library_search.h"
 #include "cli/common/launch.h"
 #include "cli/common/local_facts.h"
 #include "cli/common/status_macros.h"
@@ -136,7 +136,7 @@ absl::StatusOr<int> Publish(const Tuning& tuning, const Destinations& to) {
 }  // namespace
 
 absl::StatusOr<int> Tune(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const std::string nccl, cli::FindNccl());
+  ASSIGN_OR_RETURN(const std::string nccl, FindNccl());
   ASSIGN_OR_RETURN(const EnvironmentChanges preload, cli::Preload({cli::PlainWrapper().preloaded}));
   ASSIGN_OR_RETURN(const EnvironmentChanges preload_host_all_reduce,
                    arguments.host_all_reduce

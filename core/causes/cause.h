@@ -45,4 +45,9 @@ struct Finding {
   bool operator==(const Finding&) const = default;
 };
 
+// A finding whose action is the catalogue's remedy.
+inline Finding WithRemedy(Cause cause, std::string evidence) {
+  return {cause, std::move(evidence), std::string(cause->remedy)};
+}
+
 }  // namespace nccl_gate

@@ -60,9 +60,10 @@ struct Gpu {
   bool in_fabric_clique = false;  // Part of a multi-node NVLink domain.
   bool nvlink_bridged = false;    // Its NVLinks lead straight to other GPUs, not to a switch.
   bool rdma_with_vmm = true;      // NCCL before 2.24 does without cuMem otherwise.
-  bool busy = false;              // In exclusive mode or used by another job: it gets no context.
+  bool busy = false;              // In exclusive mode, nearly full or used by another job.
   std::array<Feature, kGpuFeatureCount> features;
   bool exhausted = false;  // Less than kLeastGpuMemory is free.
+  bool shared = false;     // Busy only because of another job, so it has room for a context.
   // For the cache alone. Facts that users see are anonymous.
   std::string uuid;
   std::string bus_id;

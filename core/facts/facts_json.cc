@@ -51,7 +51,7 @@ void Members(Feature& feature, auto&& member) {
 
 void Members(Gpu& value, auto&& member) {
   NCCL_GATE_JSON_MEMBERS(name, architecture, multicast_claimed, in_fabric_clique, nvlink_bridged,
-                         rdma_with_vmm, busy, exhausted, uuid, bus_id, fabric_state);
+                         rdma_with_vmm, busy, exhausted, shared, uuid, bus_id, fabric_state);
   for (size_t i = 0; i < kGpuFeatureCount; ++i) member(kGpuFeatures[i].name, value.features[i]);
 }
 
@@ -82,11 +82,11 @@ Json Write(T& value) {
     return array;
   } else {
     Json object = Json::object();
-    Members(value, [&](const char* name, auto& member) {
+    Members(value, [&](const std::string& name, auto& member) {
       Json written = Write(member);
       // What went well needs no failure, call, error and detail.
-      const bool is_noise = written == Json("") || written == kFailureNames[0] ||
-                            (written == 0 && std::string_view(name) == "error");
+      const bool is_noise = written == Json("") || (written == kFailureNames[0] && name == "failure") ||
+                            (written == 0 && name == "error");
       if (!is_noise) object[name] = std::move(written);
     });
     return object;

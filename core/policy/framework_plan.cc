@@ -147,13 +147,8 @@ class ProgramPlanner {
               // Every host has the same vLLM, and so the same bug.
               .must_agree = !path.is_allocator && lack->cause != Cause("vllm-symm-mem-graph"),
               .is_against_user = path.is_allocator};
-    if (path.kind == SwitchKind::kArgument) {
-      edit.verb = path.is_negative() ? "add" : "drop";
-      edit.is_in_reach = program_.can_edit_arguments;
-    } else if (path.kind == SwitchKind::kCompilerPass) {
-      edit.verb = "add";
-      edit.is_in_reach = program_.can_edit_arguments && program_.can_edit_passes;
-    }
+    if (path.kind == SwitchKind::kArgument) edit.verb = path.is_negative() ? "add" : "drop";
+    if (path.kind == SwitchKind::kCompilerPass) edit.verb = "add";
     if (path.is_allocator) {
       lack->cause = Cause("allocator-unsupported");
       edit.consequence = "the server runs, but cannot give up its GPU memory to sleep";
@@ -218,6 +213,7 @@ ProbeScope ScopeOfProgram(const Program& program, const UserSettings& user) {
     scope.multicast = false;
     scope.left_out.set(kLegacyIpc);
   }
+  scope.is_certain = !program.gpus.empty() && program.starts_its_ranks && !program.spans_hosts;
   if (!program.gpus.empty()) scope.unused_gpus = ~uint64_t{0};
   for (const int gpu : program.gpus) {
     if (gpu < 64) scope.unused_gpus &= ~(uint64_t{1} << gpu);

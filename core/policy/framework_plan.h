@@ -34,8 +34,6 @@ struct Program {
   bool starts_its_ranks = false;  // So that one answer reaches them all.
   bool has_loaded_torch = false;  // Which has then chosen its allocator, also for a fork.
   bool has_graph_pool_bug = false;
-  bool can_edit_arguments = true;
-  bool can_edit_passes = true;
   JaxWithoutVmm jax = JaxWithoutVmm::kNoProblem;
   std::map<std::string, std::string> variables;  // Those of kProgramVariables that are set.
   std::set<Cause> skipped;                       // By NCCL_GATE_SKIP.
@@ -57,7 +55,7 @@ struct ProgramChange {
 
 struct ProgramPlan {
   std::vector<ProgramChange> changes;
-  // The probe has left IPC untried, as it does on a GPU that another job uses. The ranks have
+  // The probe has left IPC untried, as it does on a full or exclusive GPU. The ranks have
   // contexts there in any case, so they should try it before their custom all-reduce does.
   bool ranks_try_ipc = false;
 };

@@ -62,11 +62,6 @@ class Planner {
   uint64_t tuned_buffer_bytes = 0;  // What a profile adds for each rank and communicator.
 };
 
-// A finding whose action is the catalogue's remedy.
-inline Finding WithRemedy(Cause cause, std::string evidence) {
-  return {cause, std::move(evidence), std::string(cause->remedy)};
-}
-
 // Each runs the rules of one file. Later rules depend on what earlier ones turn off.
 void PlanMemory(Planner& planner);
 void PlanLinks(Planner& planner);

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdarg>
-#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "core/base/boundary.h"

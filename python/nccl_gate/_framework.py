@@ -49,7 +49,7 @@ def _mend_allocator() -> None:
         torch.cuda.memory._set_allocator_settings("expandable_segments:False")
 
 
-def install(wrapper_module: str, variable: str, prepare_worker: Callable[[], None]) -> None:
+def install(wrapper_module: str, variable: str) -> None:
     """Arrange for the framework's own communicators, and PyTorch's, to use the gate.
 
     Both steps wait for the process that communicates, which by then has its final GPUs and
@@ -58,7 +58,6 @@ def install(wrapper_module: str, variable: str, prepare_worker: Callable[[], Non
 
     def prepare(_: Any) -> None:
         if _nccl.is_loaded():
-            prepare_worker()
             _gate.enable()
             _mend_allocator()
 

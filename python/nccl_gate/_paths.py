@@ -18,7 +18,10 @@ _FILES = {
 
 def prefix() -> Path:
     """The directory with bin/, include/ and lib/; it serves as CMAKE_PREFIX_PATH."""
-    return Path(__file__).absolute().parent
+    package = Path(__file__).absolute().parent
+    # `nccl-gate run` brings a copy of the package that lies inside the tree.
+    is_inside = package.parts[-4:-1] == ("share", "nccl-gate", "python")
+    return package.parents[3] if is_inside else package
 
 
 def command_path() -> Path:

@@ -14,8 +14,6 @@ from ._support import log
 
 # The probe bounds each trial itself. This only ends a wait for a stuck driver.
 _LIMIT_SECONDS = 300
-# From a front end to its own workers. Not NCCL_*: launchers copy those to other hosts.
-TRY_IPC = "_NCCL_GATE_TRY_IPC"
 
 _said: set[str] = set()
 
@@ -63,8 +61,6 @@ def carry_out(program: Mapping[str, Any], find: Finder = lambda switch: None) ->
             log(change["line"])
     if is_refused:
         raise StrictRefusal("NCCL_GATE_MODE=strict refuses to start; see the nccl-gate lines above")
-    if plan["ranks_try_ipc"]:
-        os.environ[TRY_IPC] = "1"
 
 
 def clear_variable(name: str) -> None:

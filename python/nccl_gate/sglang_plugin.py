@@ -7,8 +7,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from . import _framework, _ipc_trial, _plan
-from ._hooks import harmless, replace, wrap
+from . import _framework, _plan
+from ._hooks import harmless, wrap
 from ._plan import Switch
 from ._support import mode
 
@@ -74,28 +74,10 @@ def _adapt_if_missed(args: Any) -> None:
         _adapt(args)
 
 
-def _prepare_worker() -> None:
-    if not _ipc_trial.is_due():
-        return
-
-    def dispatch(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        fails = False
-        with harmless("try CUDA IPC"):
-            group = args[0] if args else kwargs.get("group")
-            fails = group is not None and _ipc_trial.fails(group)
-        if fails:
-            # SGLang catches this, and carries on without a custom all-reduce.
-            raise RuntimeError("CUDA IPC does not work here")
-        return original(*args, **kwargs)
-
-    module = importlib.import_module(f"{_COMMUNICATORS}.custom_all_reduce")
-    replace(module, "dispatch_custom_allreduce", dispatch)
-
-
 def register() -> None:
     if mode() == "off":
         return
-    _framework.install(f"{_COMMUNICATORS}.pynccl_wrapper", "SGLANG_NCCL_SO_PATH", _prepare_worker)
+    _framework.install(f"{_COMMUNICATORS}.pynccl_wrapper", "SGLANG_NCCL_SO_PATH")
     what = "check SGLang's own paths"
     with harmless(what):
         arguments = importlib.import_module("sglang.srt.server_args").ServerArgs

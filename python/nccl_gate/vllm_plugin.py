@@ -11,8 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _framework, _ipc_trial, _plan, _vllm_graph_pool
-from ._hooks import harmless, replace, wrap
+from . import _framework, _plan, _vllm_graph_pool
+from ._hooks import harmless, wrap
 from ._plan import Switch
 from ._support import mode
 
@@ -53,6 +53,8 @@ def _find(args: Any, switch: Switch) -> Callable[[], None] | None:
 
 def _adapt(args: Any) -> None:
     count = math.prod(getattr(args, f"{kind}_parallel_size", 1) for kind in _SIZES)
+    if (local := getattr(args, "data_parallel_size_local", None)) is not None:
+        count = count // args.data_parallel_size * local  # The others are on other hosts.
     executor = args.distributed_executor_backend
     is_placed = executor == "ray" or getattr(args, "device_ids", None)
     server = {
@@ -79,28 +81,10 @@ def _avoid_graph_pool_bug(config: Any) -> None:
         )
 
 
-def _try_ipc_before_custom_all_reduce() -> None:
-    module: Any = importlib.import_module(f"{_COMMUNICATORS}.custom_all_reduce")
-
-    def construct(original: Callable[..., None], self: Any, /, *args: Any, **kwargs: Any) -> None:
-        with harmless("try CUDA IPC"):
-            if _ipc_trial.fails(args[0] if args else kwargs["group"]):
-                # As when its kernels are missing: the object is made, and stays disabled.
-                module.custom_ar = False
-        original(self, *args, **kwargs)
-
-    replace(module.CustomAllreduce, "__init__", construct)
-
-
-def _prepare_worker() -> None:
-    if _ipc_trial.is_due():
-        _try_ipc_before_custom_all_reduce()
-
-
 def register() -> None:
     if mode() == "off":
         return
-    _framework.install(f"{_COMMUNICATORS}.pynccl_wrapper", "VLLM_NCCL_SO_PATH", _prepare_worker)
+    _framework.install(f"{_COMMUNICATORS}.pynccl_wrapper", "VLLM_NCCL_SO_PATH")
     # The front end asks, once. Its configuration and variables reach every worker.
     what = "check vLLM's own paths"
     with harmless(what):

@@ -1,9 +1,9 @@
-"""What `run`, `plan` and `doctor` do for a framework, with no Python package of the gate's."""
+"""What `run`, `plan` and `doctor` do for a framework, apart from its plugin."""
 
 import json
 
 import pypi
-from harness import DEPS, FakeCase
+from harness import BUILD, DEPS, FakeCase
 
 PRINTS_ITSELF = '#!/bin/sh\necho "$@"\nenv\n'
 SERVE = ("serve", "model", "--tensor_parallel_size=2")
@@ -16,7 +16,7 @@ class Frameworks(FakeCase):
         self.packages.mkdir(parents=True)
         (self.directory / "pyvenv.cfg").touch()
         (self.directory / "bin").mkdir()
-        for name in ("vllm", "sglang", "python3"):
+        for name in ("vllm", "python3"):
             program = self.directory / "bin" / name
             program.write_text(PRINTS_ITSELF)
             program.chmod(0o755)
@@ -46,63 +46,39 @@ class Frameworks(FakeCase):
         self.variables = dict(line.partition("=")[::2] for line in variables)
         return arguments
 
-    def test_a_healthy_server_is_started_as_it_was_given(self):
-        self.install("vllm", "0.35.0")
-        command = (*SERVE, "--enable-sleep-mode")
-        self.assertEqual(self.start_under_run("vllm", *command), " ".join(command))
-        self.assertEqual(self.last.gate_lines, [])
+    def planned(self, name):
+        plans = self.gate("plan", "--json", TEST_FAULTS="no-vmm").json().get("frameworks", {})
+        return [change["switch"]["name"] for change in plans.get(name, {}).get("changes", [])]
 
-    def test_without_ipc_each_way_to_start_loses_its_custom_all_reduce(self):
-        for command in (
-            ("vllm", *SERVE),
-            ("python3", "-m", "vllm.entrypoints.openai.api_server", "-tp", "2"),
-            ("sglang", "serve", "--tp", "2"),
-            ("python3", "-u", "-m", "sglang.launch_server", "--tp-size=2"),
-        ):
-            arguments = self.start_under_run(*command, faults="no-ipc")
-            self.assertEqual(arguments, " ".join([*command[1:], "--disable-custom-all-reduce"]))
-            self.assertEqual(len(self.last.gate_lines), 1, self.last)
+    def test_a_command_is_started_as_it_was_given_with_the_plugins_ahead_of_its_path(self):
+        arguments = self.start_under_run("vllm", *SERVE, faults="no-ipc", PYTHONPATH="/own")
+        self.assertEqual(arguments, " ".join(SERVE))
+        self.assertEqual(self.variables["PYTHONPATH"], f"{BUILD}/share/nccl-gate/python:/own")
+        self.assertNotIn("VLLM_PLUGINS", self.variables)
+        self.start_under_run("vllm", PYTHONPATH=None, VLLM_PLUGINS="", SGLANG_PLUGINS="")
+        self.assertEqual(self.variables["PYTHONPATH"], f"{BUILD}/share/nccl-gate/python")
+        self.assertEqual(self.variables["VLLM_PLUGINS"], ",nccl_gate")
+        self.assertEqual(self.variables["SGLANG_PLUGINS"], "")
 
-    def test_what_needs_no_change_gets_none(self):
-        for command in (
-            ("vllm", "serve", "model"),
-            ("vllm", *SERVE, "--disable_custom_all_reduce"),
-            ("vllm", "bench", "serve", "-tp", "2"),
-            ("python3", "train.py", "--note", "vllm serve -tp 2"),
-        ):
-            self.assertEqual(self.start_under_run(*command, faults="no-ipc"), " ".join(command[1:]))
-            self.assertEqual(self.last.gate_lines, [])
-
-    def test_a_shells_script_is_not_rewritten(self):
-        self.install("vllm", "0.19.0")
-        arguments = self.start_under_run("sh", "-c", "vllm serve m -tp 2", faults="no-ipc,no-vmm")
-        self.assertEqual(arguments, "serve m -tp 2")
-        self.assertIn("you need to add --disable-custom-all-reduce yourself", self.last.errors)
-        self.assertEqual(self.variables["VLLM_ALLREDUCE_USE_SYMM_MEM"], "0")
-
-    def test_only_the_switches_of_the_installed_release_are_used(self):
+    def test_only_the_switches_of_the_installed_release_are_shown(self):
         def changes(name, version):
             self.install(name, version)
-            arguments = self.start_under_run(name, *SERVE, faults="no-vmm").split()[len(SERVE) :]
+            switches = self.planned(name)
             (self.packages / name).unlink()
-            return arguments + sorted(name for name in self.variables if "REDUCE" in name)
+            return switches
 
-        fusion, symmetric = (
-            "-cc.pass_config.fuse_allreduce_rms=false",
-            "VLLM_ALLREDUCE_USE_SYMM_MEM",
-        )
+        fusion, symmetric = "fuse_allreduce_rms", "VLLM_ALLREDUCE_USE_SYMM_MEM"
         self.assertEqual(changes("vllm", "0.9.1"), [])
-        self.assertEqual(changes("vllm", "0.19.0"), [fusion, symmetric])
+        self.assertEqual(changes("vllm", "0.19.0"), [symmetric, fusion])
         self.assertEqual(
-            changes("vllm", "0.35.0"), [fusion, "VLLM_ALLREDUCE_USE_FLASHINFER", symmetric]
+            changes("vllm", "0.35.0"), [symmetric, "VLLM_ALLREDUCE_USE_FLASHINFER", fusion]
         )
         self.assertEqual(
             changes("sglang", "1.0.1"),
-            [
-                "--enforce-disable-flashinfer-allreduce-fusion",
-                "SGLANG_OPT_USE_CUSTOM_ALL_REDUCE_V2",
-            ],
+            ["SGLANG_OPT_USE_CUSTOM_ALL_REDUCE_V2", "enforce_disable_flashinfer_allreduce_fusion"],
         )
+        self.env[symmetric] = "0"
+        self.assertEqual(changes("vllm", "0.19.0"), [fusion])
 
     def test_a_framework_outside_the_environment_is_found(self):
         own, base = self.packages, self.directory / "base"
@@ -116,20 +92,10 @@ class Frameworks(FakeCase):
                 f"home = {base}/bin\ninclude-system-site-packages = true\n",
             ),
         ):
-            self.assertNotIn("fuse", self.start_under_run("vllm", *SERVE, faults="no-vmm"))
+            self.assertEqual(self.planned("vllm"), [])
             file.write_text(text)
-            self.assertIn("fuse", self.start_under_run("vllm", *SERVE, faults="no-vmm"))
+            self.assertIn("fuse_allreduce_rms", self.planned("vllm"))
             file.write_text("")
-
-    def test_sleep_mode_in_each_mode(self):
-        command = ("vllm", "serve", "model", "--enable-sleep-mode")
-        self.assertEqual(self.start_under_run(*command, faults="no-vmm"), "serve model")
-        self.assertIn("warning: allocator-unsupported", self.last.errors)
-        arguments = self.start_under_run(*command, faults="no-vmm", NCCL_GATE_MODE="report")
-        self.assertIn("--enable-sleep-mode", arguments)
-        strict = self.gate("run", "--", *command, TEST_FAULTS="no-vmm", NCCL_GATE_MODE="strict")
-        self.assert_fails(strict, "you need to drop --enable-sleep-mode")
-        self.assertEqual(strict.output, "")
 
     def test_any_program_loses_the_allocators_option(self):
         self.env["PYTORCH_ALLOC_CONF"] = "backend:cudaMallocAsync,expandable_segments:True"

@@ -96,6 +96,7 @@ def test_large_requests_in_a_default_container(outcomes, name):
 def test_no_ipc_on_a_gpu_that_another_job_uses(outcomes):
     assert outcomes["stock-run"].failure
     outcomes["busy"].assert_answers_as(outcomes["stock"])
+    assert any("adds --disable-custom-all-reduce" in line for line in outcomes["busy"].gate_lines())
     assert "custom all-reduce: off" in outcomes["busy"].log
 
 

@@ -46,7 +46,7 @@ def test_graphs_with_no_pools_vmm_or_ipc_in_a_default_container(outcomes):
 
 def test_no_ipc_on_a_gpu_that_another_job_uses(outcomes):
     outcomes["busy"].assert_answers_as(outcomes["stock"])
-    assert "the gate turns the custom all-reduce off" in outcomes["busy"].log
+    assert "adds --disable-custom-all-reduce" in outcomes["busy"].log
 
 
 def test_a_healthy_server_notices_nothing(outcomes):

@@ -53,9 +53,6 @@ def start_vllm():
         },
     )
     importlib.import_module("vllm.engine.arg_utils").EngineArgs = engine_args
-    custom = "vllm.distributed.device_communicators.custom_all_reduce"
-    assert "if not custom_ar:" in (source / f"{custom.replace('.', '/')}.py").read_text()
-    importlib.import_module(custom).CustomAllreduce = type("CustomAllreduce", (), {})
     args = engine_args(**arguments)
     before = values(args) | values(passes)
     importlib.import_module("vllm.plugins").load_general_plugins()

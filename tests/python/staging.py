@@ -60,6 +60,8 @@ def stage_entry_points(site, module=None):
 
 @unittest.skipIf(SANITIZED, "Python is not built with the sanitizer")
 class StagedPackage(unittest.TestCase):
+    under = ()  # What precedes the interpreter's command.
+
     def setUp(self):
         directory = tempfile.TemporaryDirectory(prefix="site packages ")
         self.addCleanup(directory.cleanup)
@@ -85,7 +87,7 @@ class StagedPackage(unittest.TestCase):
             "NCCL_GATE_CACHE_DIR": str(self.site / "cache"),
             **variables,
         }
-        command = [sys.executable, "-SB", *arguments]
+        command = [*self.under, sys.executable, "-SB", *arguments]
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
     def script(self, text, **variables):

@@ -120,12 +120,24 @@ class Framework:
         self.assertEqual(changes, {"PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:64"})
         self.assertEqual(self.log.count("allocator-unsupported"), 1)
 
-    def test_ipc_that_the_probe_left_untried_is_left_to_the_ranks(self):
-        busy = with_gpu(legacy_ipc={"claimed": True, "state": "unknown"})
-        self.assertEqual(self.changes(busy), {"_NCCL_GATE_TRY_IPC": "1"})
-        # There, some ranks might try while others did not.
+    def test_its_own_gpus_are_tried_beside_another_job(self):
+        machine = {"LD_LIBRARY_PATH": str(staging.BUILD / "tests/fake-driver")}
+        machine |= {"CUDA_VISIBLE_DEVICES": "0,1", "TEST_BUSY": "1", "TEST_FAULTS": "no-ipc"}
+        # Where the ranks are started by somebody else, the GPUs may be other people's.
         launched = {"distributed_executor_backend": "external_launcher", "use_ray": True}
-        self.assertEqual(self.changes(busy, launched), {})
+        self.assertEqual(self.changes(None, launched, **machine), {})
+        self.assertEqual(self.changes(**machine), {"disable_custom_all_reduce": True})
+
+    def test_run_brings_the_plugin_also_to_a_script_that_lists_other_plugins(self):
+        for name in ("nccl_gate", "nccl_gate-0.dist-info"):
+            shutil.rmtree(self.site / name)
+        variables = {"LD_LIBRARY_PATH": str(staging.BUILD / "tests/fake-driver")}
+        variables |= {"CUDA_VISIBLE_DEVICES": "0,1", "TEST_FAULTS": "no-ipc"}
+        self.assertEqual(self.changes(**variables), {})
+        self.under = [staging.BUILD / "bin/nccl-gate", "run", "--", "sh", "-c", '"$@"', "sh"]
+        for listed in ({}, dict.fromkeys(("VLLM_PLUGINS", "SGLANG_PLUGINS"), "another")):
+            changes = self.changes(**variables, **listed)
+            self.assertEqual(changes, {"disable_custom_all_reduce": True})
 
     def test_another_name_for_the_same_nccl_goes_through_the_gate(self):
         own = self.site / "libown.so"

@@ -70,7 +70,7 @@ class Server:
             self.install_profile()
         command = self.command()
         if setup.gate == "run":
-            command = [harness.COMMAND, "run", "--", *command]
+            command = [harness.COMMAND, "run", "--", "sh", "-c", '"$@"; :', "sh", *command]
         probes_first = setup.gate and setup.probes_idle
         if probes_first:
             # This stands for a machine on which the server is alone, so that many can run at once.
@@ -195,8 +195,7 @@ class Vllm(Server):
             "VLLM_CACHE_ROOT": self.site.directory / "vllm-cache",
             "VLLM_USE_FLASHINFER_SAMPLER": 0,  # It would be compiled first.
         }
-        # The package may be installed for real.
-        return variables | ({"VLLM_PLUGINS": ""} if self.setup.gate == "run" else {})
+        return variables
 
     def complete(self, prompt, tokens, payload):
         body = {

@@ -36,6 +36,7 @@ void AddNvmlFacts(const Machine& seen, Machine& machine) {
   machine.driver_release = seen.driver_release;
   if (seen.gpus.size() != machine.gpus.size()) return;
   for (size_t i = 0; i < machine.gpus.size(); ++i) {
+    machine.gpus[i].shared = seen.gpus[i].shared && !machine.gpus[i].busy;
     machine.gpus[i].busy |= seen.gpus[i].busy;
     machine.gpus[i].exhausted = seen.gpus[i].exhausted;
     machine.gpus[i].in_fabric_clique = seen.gpus[i].in_fabric_clique;
@@ -93,12 +94,12 @@ Outcome TryFeature(TrialRunner& runner, const ProbeScope& scope, const Machine& 
                           : runner.Try({TrialOf(feature), index, index, false});
     return outcome.broken() ? outcome : Outcome::Skipped(kOutOfScope);
   }
-  Outcome control = gpu.busy ? Outcome::Unknown(kBusy) : runner.Control(index);
+  Outcome control = scope.Spares(gpu) ? Outcome::Unknown(kBusy) : runner.Control(index);
   if (!control.works() && kGpuFeatures[feature].needs_context) return control;
   TrialRequest request{TrialOf(feature), index, index, control.works()};
   // Importing host memory can fail only between GPUs, when they have no P2P.
   const int neighbour = (index + 1) % static_cast<int>(machine.gpus.size());
-  if (feature == kHostMemory && control.works() && !machine.gpus[neighbour].busy &&
+  if (feature == kHostMemory && control.works() && !scope.Spares(machine.gpus[neighbour]) &&
       scope.Uses(neighbour) && runner.Control(neighbour).works()) {
     request.other_gpu = neighbour;
   }
@@ -128,7 +129,7 @@ void TryLinks(TrialRunner& runner, const ProbeScope& scope, Machine& machine) {
     } else if (nearer_is_broken) {
       // NCCL_P2P_LEVEL cannot exclude a pair without excluding all that are as far apart.
       trial = Outcome::Skipped("a pair at least as close is broken");
-    } else if (machine.gpus[link->first].busy || machine.gpus[link->second].busy) {
+    } else if (scope.Spares(machine.gpus[link->first]) || scope.Spares(machine.gpus[link->second])) {
       trial = Outcome::Unknown(kBusy);
     } else {
       trial = runner.Try({TrialKind::kP2p, link->first, link->second, true});

@@ -183,7 +183,9 @@ void FindBusyGpus(Nvml& nvml, const std::vector<Place>& places, Machine& machine
   }
   for (size_t i = 0; i < places.size(); ++i) {
     Gpu& gpu = machine.gpus[i];
-    gpu.busy = used[i] || IsFull(nvml, places[i].device);
+    const bool is_full = IsFull(nvml, places[i].device);
+    gpu.busy = used[i] || is_full;
+    gpu.shared = used[i] && !is_full;
     gpu.exhausted = gpu.busy && IsExhausted(nvml, places[i].device);
   }
 }

@@ -117,6 +117,19 @@ class Trials(FakeCase):
             self.assertEqual(not_working(machine)["legacy_ipc"], ("unknown", None))
         self.assertEqual(self.traced("nccl-gate-helper", "cuDevicePrimaryCtxRetain"), 0)
 
+    def test_a_servers_own_gpus_are_tried_beside_another_job_and_no_others(self):
+        server = {"framework": "vllm", "tensor_parallel": True, "starts_ranks": True}
+        plan = [COMMAND, "plan", "--program", json.dumps(server | {"gpus": [1, 2]})]
+        self.env.update(TEST_GPUS=3, TEST_BUSY=self.gpu_user("timeout", "600"), TEST_DROPS="all")
+        for closed in ("attribute20=3", "nvmlDeviceGetMemoryInfo=4"):
+            cache = self.directory / closed
+            answer = self.execute(plan, TEST_FAULTS=closed, NCCL_GATE_CACHE_DIR=cache).json()
+            self.assertEqual((answer["changes"], answer["ranks_try_ipc"]), ([], True))
+        self.assertEqual(self.traced("nccl-gate-helper", "cuDevicePrimaryCtxRetain"), 0)
+        changes = self.execute(plan).json()["changes"]
+        self.assertIn("p2p-broken", [change["cause"] for change in changes])
+        self.assertEqual(self.traced("nccl-gate-helper", "context 0"), 0)
+
     def test_no_context_on_the_one_busy_gpu_of_a_pair(self):
         for links in ("pcie", "nvl"):
             self.probe("attribute20@1=3", TEST_LINKS=links)
