@@ -6,7 +6,7 @@
 
 #include "absl/algorithm/container.h"
 #include "cli/common/exit_status.h"
-#include "cli/common/wrapper_choice.h"
+#include "cli/common/launch.h"
 #include "cli/completion.h"
 #include "cli/doctor/command.h"
 #include "cli/explain/command.h"

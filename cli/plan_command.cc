@@ -11,14 +11,13 @@
 #include "cli/common/framework_report.h"
 #include "cli/common/local_facts.h"
 #include "cli/common/program.h"
-#include "cli/common/status_macros.h"
-#include "cli/program_request.h"
 #include "core/base/file.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/facts/facts_json.h"
 #include "core/policy/policy.h"
-#include "core/report/report.h"
 #include "core/probe/shared_facts.h"
+#include "core/report/report.h"
 #include "core/settings/settings_reader.h"
 
 namespace nccl_gate::cli {
@@ -73,7 +72,9 @@ absl::StatusOr<int> PrintProgramPlan(const std::string& request,
                                      const std::optional<std::string>& facts_file) {
   ASSIGN_OR_RETURN(const Program program, ProgramFromJson(request));
   const ProbeScope scope = ScopeOfProgram(program, ReadUserSettings(0));
-  ASSIGN_OR_RETURN(const Facts facts, facts_file ? LoadFacts(*facts_file) : Facts{.machine = ObtainSharedFacts(scope).machine});
+  ASSIGN_OR_RETURN(const Facts facts, facts_file
+                                          ? LoadFacts(*facts_file)
+                                          : Facts{.machine = ObtainSharedFacts(scope).machine});
   std::cout << Print(ProgramPlanToJson(PlanProgram(facts.machine, program, ModeFromEnvironment())));
   return kExitOk;
 }

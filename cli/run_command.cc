@@ -3,13 +3,12 @@
 #include <dlfcn.h>
 
 #include "cli/common/exit_status.h"
-#include "cli/common/library_search.h"
 #include "cli/common/launch.h"
+#include "cli/common/library_search.h"
 #include "cli/common/program.h"
-#include "cli/common/status_macros.h"
-#include "cli/common/wrapper_choice.h"
 #include "core/base/install_tree.h"
 #include "core/base/log.h"
+#include "core/base/status_macros.h"
 #include "core/settings/variables.h"
 
 namespace nccl_gate::cli {
@@ -35,7 +34,8 @@ void AddOtherWaysIn(const Wrapper& wrapper, EnvironmentChanges& changes) {
 // vLLM and SGLang load every plugin on Python's path, unless a variable lists those to load.
 void AddFrameworkPlugins(EnvironmentChanges& changes) {
   const std::string path = Variable("PYTHONPATH");
-  changes["PYTHONPATH"] = InstalledPath("share/nccl-gate/python") + (path.empty() ? "" : ":" + path);
+  changes["PYTHONPATH"] =
+      InstalledPath("share/nccl-gate/python") + (path.empty() ? "" : ":" + path);
   for (const char* name : {"VLLM_PLUGINS", "SGLANG_PLUGINS"}) {
     const char* listed = std::getenv(name);
     // To vLLM an empty list means no plugin, and to SGLang all.
@@ -62,7 +62,8 @@ absl::StatusOr<int> Run(std::vector<std::string> command) {
     AddOtherWaysIn(wrapper, changes);
     AddFrameworkPlugins(changes);
     const Machine machine = HandDownFacts(changes);
-    for (const ProgramChange& change : PlanAnyProgram(machine, command[0], ModeFromEnvironment()).changes) {
+    for (const ProgramChange& change :
+         PlanAnyProgram(machine, command[0], ModeFromEnvironment()).changes) {
       Log(change.Line());
       if (change.action != ProgramAction::kApply) continue;
       for (const auto& [name, value] : change.variables) changes[name] = value;

@@ -95,18 +95,18 @@ def calls_in_library(path: str) -> Iterator[Call]:
 def print_table(calls: list[Call]) -> None:
     releases = sorted({call.version for call in calls})
     lines: dict[tuple[str, str], dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
-    functions = set()
+    functions: dict[str, set[str]] = defaultdict(set)
     for call in calls:
         if site := call.site():
             lines[call.file, site][call.version].add(call.line)
             if call.version >= FIRST_WITH_FUNCTION_NAMES and call.function not in MIXED_FUNCTIONS:
-                functions.add((call.function, site))
+                functions[site].add(call.function)
 
     print("// Written by list_call_sites.py.\n")
     print(f"constexpr int kReleases[] = {{{', '.join(map(str, releases))}}};\n")
     print("constexpr FunctionSite kFunctions[] = {")
-    for function, site in sorted(functions):
-        print(f'    {{"{function}", {site}}},')
+    for site, names in sorted(functions.items()):
+        print(f'    {{{site}, " {" ".join(sorted(names))} "}},')
     print("};\n\nconstexpr LineSite kLines[] = {")
     for (file, site), by_release in sorted(lines.items()):
         first = releases[0]

@@ -6,8 +6,8 @@
 #include <iostream>
 #include <map>
 
+#include "cli/ranks/captured_work.h"
 #include "cli/ranks/rank_processes.h"
-#include "cli/ranks/replay.h"
 #include "core/base/text.h"
 
 namespace nccl_gate {

@@ -1,12 +1,16 @@
 #pragma once
 
 #include "absl/status/status.h"
+#include "core/base/log.h"
 
 namespace nccl_gate::cli {
 
 enum ExitStatus : int { kExitOk = 0, kExitCannotWork = 1, kExitBadInput = 2 };
 
 // Prints the error as one line, and returns kExitBadInput.
-int FailInput(const absl::Status& error);
+inline int FailInput(const absl::Status& error) {
+  Log(error.message());
+  return kExitBadInput;
+}
 
 }  // namespace nccl_gate::cli

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "cli/common/program.h"
 #include "cli/common/installed_frameworks.h"
+#include "cli/common/program.h"
 
 namespace nccl_gate::cli {
 

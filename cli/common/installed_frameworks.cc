@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "cli/common/library_search.h"
 #include "cli/common/python_packages.h"
 #include "core/base/file.h"
-#include "absl/strings/numbers.h"
 #include "core/settings/variables.h"
 
 namespace nccl_gate::cli {
@@ -67,7 +67,8 @@ bool InstalledFramework::Takes(const FrameworkSwitch& path) const {
     return FileHolds(absl::StrCat(directory, "/", file), absl::StrCat("    ", path.name, rest));
   };
   if (path.kind == SwitchKind::kVariable) {
-    if (bool is_on = false; absl::SimpleAtob(Variable(std::string(path.name).c_str()), &is_on)) return is_on;
+    if (bool is_on = false; absl::SimpleAtob(Variable(std::string(path.name).c_str()), &is_on))
+      return is_on;
     return framework == Framework::kVllm ? holds("envs.py", ": bool = True")
                                          : holds("srt/environ.py", " = EnvBool(True)");
   }

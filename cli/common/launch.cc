@@ -4,10 +4,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/file.h"
-#include "core/settings/variables.h"
+#include "core/base/install_tree.h"
 #include "core/policy/policy.h"
+#include "core/policy/profile_rules.h"
 #include "core/probe/shared_facts.h"
 #include "core/settings/settings_reader.h"
+#include "core/settings/variables.h"
 
 namespace nccl_gate::cli {
 namespace {
@@ -15,6 +17,10 @@ namespace {
 // An empty entry would stand for the working directory.
 std::string Joined(const std::string& first, const std::string& second) {
   return absl::StrCat(first, first.empty() || second.empty() ? "" : ":", second);
+}
+
+Wrapper WrapperNamed(const std::string& stem) {
+  return {InstalledPath("lib/" + stem + ".so"), InstalledPath("lib/" + stem + "-preload.so")};
 }
 
 }  // namespace
@@ -53,6 +59,14 @@ Machine HandDownFacts(EnvironmentChanges& changes) {
   // So that ranks started by another `run` get the same facts.
   if (is_whole && shared.board) shared.board->KeepAcrossExec();
   return shared.machine;
+}
+
+Wrapper PlainWrapper() { return WrapperNamed("libnccl-gate"); }
+Wrapper WrapperWithHostAllReduce() { return WrapperNamed("libnccl-gate-allreduce"); }
+
+Wrapper WrapperForJobs() {
+  const bool is_needed = tuner::MayUseHostAllReduce() && AsksForHostAllReduce(ReadProfiles());
+  return is_needed ? WrapperWithHostAllReduce() : PlainWrapper();
 }
 
 }  // namespace nccl_gate::cli

@@ -15,4 +15,16 @@ absl::StatusOr<EnvironmentChanges> Preload(const std::vector<std::string>& libra
 // Gets the host's facts, and adds what makes all ranks of the program to come go by the same ones.
 Machine HandDownFacts(EnvironmentChanges& changes);
 
+// The paths of the two forms of one wrapper.
+struct Wrapper {
+  std::string linked;
+  std::string preloaded;
+};
+
+Wrapper PlainWrapper();
+Wrapper WrapperWithHostAllReduce();
+
+// The second if a profile in view asks for it. Whether that profile fits shows only in the job.
+Wrapper WrapperForJobs();
+
 }  // namespace nccl_gate::cli

@@ -12,7 +12,7 @@
 #include "core/base/file.h"
 #include "core/base/loader_paths.h"
 #include "core/elf/library_file.h"
-#include "core/policy/library_rules.h"
+#include "core/policy/policy.h"
 #include "core/settings/variables.h"
 
 namespace nccl_gate {

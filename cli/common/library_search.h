@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/facts/facts.h"
 #include "absl/status/statusor.h"
+#include "core/facts/facts.h"
 
 namespace nccl_gate {
 

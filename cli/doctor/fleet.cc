@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "cli/common/bandwidth.h"
 #include "cli/common/local_facts.h"
 #include "core/base/text.h"
 #include "core/probe/host.h"

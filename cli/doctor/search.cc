@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "cli/common/bandwidth.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/settings/table.h"

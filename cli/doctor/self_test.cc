@@ -12,7 +12,6 @@
 #include "absl/strings/strip.h"
 #include "cli/common/launch.h"
 #include "cli/common/local_facts.h"
-#include "cli/common/wrapper_choice.h"
 #include "core/base/install_tree.h"
 #include "core/nccl/abi.h"
 #include "core/probe/shared_facts.h"

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/doctor/setting_values.h"
-#include "core/policy/setup_rules.h"
+#include "core/policy/policy.h"
 #include "core/settings/choice_list.h"
 #include "core/settings/conf_file.h"
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/nccl/releases.h"
 
 namespace nccl_gate {
 namespace {
@@ -10,8 +12,8 @@ namespace {
 using enum CallSite;
 
 struct FunctionSite {
-  std::string_view function;
   CallSite site;
+  std::string_view functions;  // Each between spaces.
 };
 
 struct LineSite {
@@ -23,7 +25,6 @@ struct LineSite {
 };
 
 #include "cli/explain/call_site_table.inc"
-#include "core/nccl/releases.h"
 
 bool IsListed(int version) { return std::ranges::binary_search(kReleases, version); }
 
@@ -53,7 +54,8 @@ std::set<CallSite> SitesAtLine(const Location& location, const std::set<int>& ve
 std::set<CallSite> SitesInFunction(const Location& location) {
   std::set<CallSite> sites;
   for (const FunctionSite& entry : kFunctions) {
-    if (entry.function == location.function && ApiFits(location, entry.site)) {
+    if (absl::StrContains(entry.functions, absl::StrCat(" ", location.function, " ")) &&
+        ApiFits(location, entry.site)) {
       sites.insert(entry.site);
     }
   }

@@ -13,10 +13,10 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "cli/common/status_macros.h"
 #include "cli/explain/log_scanner.h"
 #include "core/base/file.h"
 #include "core/base/log.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/base/unique_fd.h"
 

@@ -4,10 +4,10 @@
 #include <iostream>
 
 #include "cli/common/local_facts.h"
-#include "cli/common/status_macros.h"
 #include "cli/common/text_table.h"
 #include "cli/job/job_report.h"
 #include "cli/job/member.h"
+#include "core/base/status_macros.h"
 
 namespace nccl_gate::cli {
 namespace {

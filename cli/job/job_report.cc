@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "cli/common/bandwidth.h"
 #include "cli/common/local_facts.h"
 #include "cli/common/text_table.h"
 #include "cli/doctor/fleet.h"

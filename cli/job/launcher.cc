@@ -7,7 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "cli/common/status_macros.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/settings/variables.h"
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "cli/ranks/rank.h"
 #include "core/nccl/driver.h"
 
 namespace nccl_gate {
@@ -20,6 +21,23 @@ class CapturedWork {
  private:
   const Driver& driver_;
   CUgraphExec executable_ = nullptr;
+};
+
+// Calls of one collective, captured in a CUDA graph as a server captures a step of its model.
+class Replay {
+ public:
+  Replay(const Rank& rank, const Operation& operation, int calls);
+
+  // Launches the graph and waits for it.
+  void Run() const;
+  // The mean of its calls, in microseconds, after a small call that lines the ranks up.
+  double Time() const;
+
+ private:
+  const Rank& rank_;
+  Operation operation_;
+  int calls_;
+  CapturedWork graph_;
 };
 
 }  // namespace nccl_gate

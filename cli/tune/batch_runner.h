@@ -2,8 +2,8 @@
 
 #include <list>
 
+#include "cli/ranks/captured_work.h"
 #include "cli/ranks/rank_processes.h"
-#include "cli/ranks/replay.h"
 #include "cli/tune/measurer.h"
 
 namespace nccl_gate::tune {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "cli/common/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace nccl_gate::tune {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "cli/common/status_macros.h"
 #include "core/base/process.h"
+#include "core/base/status_macros.h"
 
 namespace nccl_gate::tune {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "cli/common/local_facts.h"
-#include "cli/common/status_macros.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/nccl/releases.h"
 #include "core/policy/profile_rules.h"

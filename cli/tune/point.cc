@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "cli/common/status_macros.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 
 namespace nccl_gate::tune {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cli/common/status_macros.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 
 namespace nccl_gate::tune {

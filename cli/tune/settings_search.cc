@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "cli/common/status_macros.h"
 #include "cli/tune/screening.h"
+#include "core/base/status_macros.h"
 #include "core/base/text.h"
 
 namespace nccl_gate::tune {

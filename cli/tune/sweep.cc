@@ -5,8 +5,8 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
-#include "cli/common/status_macros.h"
 #include "cli/tune/screening.h"
+#include "core/base/status_macros.h"
 
 namespace nccl_gate::tune {
 namespace {

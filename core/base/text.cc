@@ -3,6 +3,8 @@
 #include <iconv.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <system_error>
 
@@ -95,6 +97,13 @@ std::string Quote(std::string_view input) {
   constexpr size_t kShown = 40;
   return absl::StrCat("\"", absl::CHexEscape(input.substr(0, kShown)),
                       input.size() > kShown ? "...\"" : "\"");
+}
+
+std::string FormatBandwidth(double gigabytes_per_second) {
+  const double decimals =
+      gigabytes_per_second > 0 ? 2 - std::floor(std::log10(gigabytes_per_second)) : 0;
+  return absl::StrFormat("%.*f GB/s", static_cast<int>(std::max(decimals, 0.0)),
+                         gigabytes_per_second);
 }
 
 }  // namespace nccl_gate

@@ -39,4 +39,7 @@ std::string RandomHex(size_t bytes);
 // A piece of the user's input for an error message: short, printable and in quotes.
 std::string Quote(std::string_view input);
 
+// "0.0000512 GB/s", "24.0 GB/s", "1250 GB/s": three digits or more, and no exponent.
+std::string FormatBandwidth(double gigabytes_per_second);
+
 }  // namespace nccl_gate

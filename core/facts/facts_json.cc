@@ -85,7 +85,8 @@ Json Write(T& value) {
     Members(value, [&](const std::string& name, auto& member) {
       Json written = Write(member);
       // What went well needs no failure, call, error and detail.
-      const bool is_noise = written == Json("") || (written == kFailureNames[0] && name == "failure") ||
+      const bool is_noise = written == Json("") ||
+                            (written == kFailureNames[0] && name == "failure") ||
                             (written == 0 && name == "error");
       if (!is_noise) object[name] = std::move(written);
     });

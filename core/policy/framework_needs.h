@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/causes/cause.h"
@@ -22,5 +23,9 @@ std::optional<Lack> FindLack(const Machine& machine, const std::vector<int>& gpu
 unsigned NeedsConcerning(Cause cause);
 
 bool IsIpcUntried(const Machine& machine, const std::vector<int>& gpus);
+
+// A value of PYTORCH_ALLOC_CONF without `option`, such as "backend:cudaMallocAsync", and otherwise
+// as it was. Nothing if it does not have that option.
+std::optional<std::string> WithoutAllocatorOption(std::string_view value, std::string_view option);
 
 }  // namespace nccl_gate

@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "core/policy/allocator_options.h"
 #include "core/policy/framework_needs.h"
 #include "core/policy/policy.h"
 

@@ -1,5 +1,3 @@
-#include "core/policy/library_rules.h"
-
 #include <algorithm>
 #include <optional>
 
@@ -7,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
 #include "core/nccl/releases.h"
+#include "core/policy/policy.h"
 
 namespace nccl_gate {
 namespace {

@@ -1,8 +1,6 @@
 #include "core/policy/policy.h"
 
-#include "core/policy/library_rules.h"
 #include "core/policy/planner.h"
-#include "core/policy/setup_rules.h"
 
 namespace nccl_gate {
 

@@ -26,4 +26,14 @@ Skips SkipsIn(const UserSettings& user);
 // Those that Facts may hold: they bear on a plan, and name no host or file.
 std::vector<NamedValue> AnonymousSettings(const UserSettings& user);
 
+// Adds `library-unfit` and `driver-too-old`, each naming the package to install.
+void JudgeLibrary(const Machine& machine, const Library& library, Plan& plan);
+
+// For a driver that is broken.
+Cause CauseOfDriverFailure(const Outcome& driver);
+
+// What fails some jobs and not others, or only slows them. `doctor` advises on these; an init says
+// nothing, since strict mode would fail a job that works.
+std::vector<Finding> FindRisks(const Facts& facts, const UserSettings& user);
+
 }  // namespace nccl_gate

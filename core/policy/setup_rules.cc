@@ -1,7 +1,5 @@
 // Rules on what the settings name: files, networks, addresses and algorithms.
 
-#include "core/policy/setup_rules.h"
-
 #include <algorithm>
 
 #include "absl/strings/match.h"
@@ -10,6 +8,7 @@
 #include "core/base/text.h"
 #include "core/nccl/releases.h"
 #include "core/policy/planner.h"
+#include "core/policy/policy.h"
 #include "core/settings/choice_list.h"
 
 namespace nccl_gate {

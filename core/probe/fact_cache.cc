@@ -110,8 +110,8 @@ std::optional<Machine> FactCache::Find(
   const bool are_the_same =
       std::ranges::equal(now.gpus, machine->gpus, [](const Gpu& present, const Gpu& past) {
         // On a GPU that has become busy, there is nothing more to try.
-        return (!past.busy || (present.busy && present.shared <= past.shared)) && present.exhausted == past.exhausted &&
-               present.fabric_state == past.fabric_state;
+        return (!past.busy || (present.busy && present.shared <= past.shared)) &&
+               present.exhausted == past.exhausted && present.fabric_state == past.fabric_state;
       });
   return are_the_same ? machine : std::nullopt;
 }

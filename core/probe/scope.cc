@@ -28,7 +28,8 @@ ProbeScope ProbeScope::Decode(std::string_view text) {
                    .multicast = words[1] != "0",
                    .left_out = std::strtoull(words[2].c_str(), nullptr, 2),
                    .unused_gpus = std::strtoull(words[3].c_str(), nullptr, 10),
-                   .topology_file = words[5], .is_certain = words[4] == "1"};
+                   .topology_file = words[5],
+                   .is_certain = words[4] == "1"};
   if (int farthest = 0; absl::SimpleAtoi(words[0], &farthest) && farthest >= 0)
     scope.farthest_p2p = static_cast<Path>(farthest);
   return scope;

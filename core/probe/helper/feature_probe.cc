@@ -129,7 +129,8 @@ void TryLinks(TrialRunner& runner, const ProbeScope& scope, Machine& machine) {
     } else if (nearer_is_broken) {
       // NCCL_P2P_LEVEL cannot exclude a pair without excluding all that are as far apart.
       trial = Outcome::Skipped("a pair at least as close is broken");
-    } else if (scope.Spares(machine.gpus[link->first]) || scope.Spares(machine.gpus[link->second])) {
+    } else if (scope.Spares(machine.gpus[link->first]) ||
+               scope.Spares(machine.gpus[link->second])) {
       trial = Outcome::Unknown(kBusy);
     } else {
       trial = runner.Try({TrialKind::kP2p, link->first, link->second, true});

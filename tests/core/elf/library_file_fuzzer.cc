@@ -5,7 +5,7 @@
 #include "core/base/file.h"
 #include "core/base/unique_fd.h"
 #include "core/elf/library_file.h"
-#include "core/policy/library_rules.h"
+#include "core/policy/policy.h"
 #include "tests/core/elf/library_image.h"
 
 namespace nccl_gate {

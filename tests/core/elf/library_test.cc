@@ -5,7 +5,7 @@
 
 #include "cli/common/library_search.h"
 #include "core/elf/library_file.h"
-#include "core/policy/library_rules.h"
+#include "core/policy/policy.h"
 #include "tests/core/elf/library_image.h"
 #include "tests/support/sandbox.h"
 #include "tests/support/scoped_variable.h"

@@ -24,5 +24,11 @@ TEST(Schema1, Facts) { ExpectNothingLost("tests/machines/h200-healthy.json", "")
 
 TEST(Schema1, Report) { ExpectNothingLost("tests/cli/stored/report-schema-1.json", "/facts"); }
 
+TEST(Schema1, ASettingMayHaveTheValueNone) {
+  const Facts facts{.process = {.settings = {{"NCCL_NET_PLUGIN", "none"}}}};
+  const Facts opened = FactsFromJson(FactsToJson(facts, JsonStyle::kCompact)).value();
+  EXPECT_EQ(opened.process.settings.at(0).value, "none");
+}
+
 }  // namespace
 }  // namespace nccl_gate

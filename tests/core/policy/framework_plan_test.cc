@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "core/policy/allocator_options.h"
+#include "core/policy/framework_needs.h"
 #include "core/policy/policy.h"
 #include "tests/support/machines.h"
 

@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "cli/doctor/settings_advice.h"
 #include "core/policy/policy.h"
-#include "core/policy/setup_rules.h"
 #include "core/probe/xml_check.h"
 #include "core/settings/conf_file.h"
 #include "tests/support/sandbox.h"

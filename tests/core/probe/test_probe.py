@@ -1,5 +1,6 @@
 """Trials, and the facts that a host's ranks share, on the fake driver."""
 
+import json
 import shutil
 import subprocess
 import sys

@@ -1,8 +1,8 @@
-#include "cli/common/bandwidth.h"
-
 #include <gtest/gtest.h>
 
-namespace nccl_gate::cli {
+#include "core/base/text.h"
+
+namespace nccl_gate {
 namespace {
 
 TEST(Bandwidth, IsWrittenWithoutAnExponent) {
@@ -14,4 +14,4 @@ TEST(Bandwidth, IsWrittenWithoutAnExponent) {
 }
 
 }  // namespace
-}  // namespace nccl_gate::cli
+}  // namespace nccl_gate
