@@ -1,15 +1,15 @@
 #include "cli/common/program.h"
 
-#include <cstdlib>
 #include <algorithm>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_cat.h"
 #include "cli/common/installed_frameworks.h"
+#include "core/base/json_shape.h"
 #include "core/policy/framework_needs.h"
 #include "core/policy/policy.h"
 #include "core/settings/settings_reader.h"
-#include "absl/strings/str_cat.h"
-#include "core/base/json_shape.h"
 
 namespace nccl_gate::cli {
 namespace {

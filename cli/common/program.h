@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "core/policy/framework_plan.h"
 #include "absl/status/statusor.h"
+#include "core/policy/framework_plan.h"
 
 namespace nccl_gate::cli {
 

@@ -44,8 +44,9 @@ struct TunerView {
 
 // A process can hold two releases, say one that `run` preloads and one in a plugin. The loader
 // binds by name, so each has a namespace of its own.
+#pragma GCC visibility push(default)
 namespace core {
-inline namespace [[gnu::visibility("default")]] NCCL_GATE_RELEASE_TAG {
+inline namespace NCCL_GATE_RELEASE_TAG {
 
 // Probes, plans and repairs, once for each NCCL. Anything but success means that strict mode
 // refuses.
@@ -109,6 +110,7 @@ size_t WriteReport(const void* nccl_address, char* buffer, size_t size);
 // The verdict as a number, or -1 when there is none.
 int VerdictNumber(const void* nccl_address);
 
-}  // namespace gnu::visibility("default")]]NCCL_GATE_RELEASE_TAG
+}  // namespace NCCL_GATE_RELEASE_TAG
 }  // namespace core
+#pragma GCC visibility pop
 }  // namespace nccl_gate

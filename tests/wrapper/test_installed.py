@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 
@@ -31,6 +32,7 @@ WRAPPED = {
 }
 EXAMPLE = SOURCE / "examples/server"
 C_CLIENT = SOURCE / "tests/wrapper/c_api.c"
+CORE = "_ZN9nccl_gate4core"
 C_API = {"ncclGateGetReport", "ncclGatePrepare", "ncclGateSetLog", "ncclGateSetMode"}
 IN_EVERY_WRAPPER = WRAPPED | C_API | {"ncclGateUsesHostAllReduce"}
 ALL_REDUCE = BUILD / "lib/libnccl-gate-allreduce.so"
@@ -67,7 +69,8 @@ class Libraries(Unsanitized):
             | {"ncclGateTunerBeginExperiment"},
         )
         for library in (BUILD / "lib").glob("*.so"):
-            self.assertEqual([name for name in exports(library) if not name.startswith("nccl")], [])
+            names = exports(library)
+            self.assertEqual([name for name in names if not name.startswith(("nccl", CORE))], [])
 
     def test_they_need_only_glibc(self):
         glibc = ("ld-linux", "libc.", "libdl.", "libm.", "libpthread.", "librt.")
@@ -290,7 +293,7 @@ class Installed(Unsanitized):
 
     def test_a_plugin_does_not_bind_to_the_core_of_another_release(self):
         ours = exports(self.tree / "lib/libnccl-gate-core.so")
-        theirs = {name.split("_")[0] for name in ours}
+        theirs = {re.sub(r"\d+v\d+_\d+_\d+_\w{8}", "15v0_0_0_00000000", name) for name in ours}
         self.assertEqual(ours & theirs, set())
         run = self.ranks(
             harness.STAND_IN,

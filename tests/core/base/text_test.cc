@@ -1,6 +1,6 @@
-#include <gtest/gtest.h>
-
 #include "core/base/text.h"
+
+#include <gtest/gtest.h>
 
 namespace nccl_gate {
 namespace {
