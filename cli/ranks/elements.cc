@@ -1,6 +1,7 @@
 #include "cli/ranks/elements.h"
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 namespace nccl_gate {

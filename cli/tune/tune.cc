@@ -127,7 +127,7 @@ absl::StatusOr<int> Publish(const Tuning& tuning, const Destinations& to) {
     return wrote_profile;
   }
   WriteAll(STDOUT_FILENO, Summary(tuning.profile, to.profile, installed));
-  if (!wrote_chart.ok()) return wrote_chart;
+  RETURN_IF_ERROR(wrote_chart);
   if (!to.chart.empty()) WriteAll(STDOUT_FILENO, absl::StrCat("The chart is ", to.chart, "\n"));
   return cli::kExitOk;
 }

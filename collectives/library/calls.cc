@@ -66,7 +66,7 @@ absl::StatusOr<std::shared_ptr<Collectives>> StartEngine(const CollectivesLibrar
   absl::StatusOr<std::unique_ptr<Engine>> engine =
       OpenAndCheck(*driver, channel, *exchange, options);
   if (!engine.ok()) return engine.status();
-  const auto state = std::make_shared<HostCollectives>();
+  auto state = std::make_shared<HostCollectives>();
   state->ranges = given.ranges;
   state->engine = *std::move(engine);
   return state;

@@ -63,7 +63,7 @@ in_port_t Root::ExpectOverNetwork(const std::string& name, SocketAddress address
   }
   if (!listener) return 0;
   Meeting& meeting = Open(name, Roll::Scope::kJob);
-  meeting.listener = listener;
+  meeting.listener = std::move(listener);
   meeting.linger = linger;
   meeting.expiry = loop::Task::After(kLongestWaitForARank, [=, this] { Revoke(name); });
   return port_;

@@ -24,7 +24,7 @@ bootstrap::Handle IdentityIn(const ncclUniqueId& id, int rank) {
     std::mutex mutex;
     std::map<int, int> by_rank;
   };
-  const bootstrap::Handle handle = bootstrap::Handle::In(id);
+  bootstrap::Handle handle = bootstrap::Handle::In(id);
   if (Variable("NCCL_COMM_ID").empty()) return handle;
   Uses& uses = PerProcess<Uses>();
   const std::lock_guard lock(uses.mutex);

@@ -41,7 +41,7 @@ std::set<std::string> InEffect(std::string_view list, bool with_allocation = tru
     const auto& [name, value] = parts;
     if (!with_allocation && std::ranges::count(kAllocationVariables, name) != 0) continue;
     const std::string effective = EffectiveValue(name, value);
-    if (value.empty() || !effective.empty()) words.insert(name + "=" + effective);
+    if (value.empty() || !effective.empty()) words.insert(absl::StrCat(name, "=", effective));
   }
   return words;
 }

@@ -18,7 +18,7 @@
 namespace {
 
 std::mutex blocks_mutex;
-auto& blocks = *new std::map<CUdeviceptr, std::vector<char>>;
+auto& allocations = *new std::map<CUdeviceptr, std::vector<char>>;
 
 }  // namespace
 
@@ -37,19 +37,19 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   std::vector<char> block(bytes);
   *address = reinterpret_cast<CUdeviceptr>(block.data());
   const std::lock_guard lock(blocks_mutex);
-  blocks[*address] = std::move(block);
+  allocations[*address] = std::move(block);
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
   const std::lock_guard lock(blocks_mutex);
-  return blocks.erase(address) == 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  return allocations.erase(address) == 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   const std::lock_guard lock(blocks_mutex);
   *free = *total = size_t{80} << 30;
-  for (const auto& [address, block] : blocks) *free -= block.size();
+  for (const auto& [address, block] : allocations) *free -= block.size();
   return CUDA_SUCCESS;
 }
 

@@ -21,7 +21,7 @@ void CheckCuda(CUresult result);
 // Keeps the text for ncclGetLastError.
 ncclResult_t Warn(ncclResult_t result, const std::string& text);
 
-ncclResult_t Guarded(auto body) try {
+ncclResult_t Guarded(const auto& body) try {
   body();
   return ncclSuccess;
 } catch (const Failure& failure) {
