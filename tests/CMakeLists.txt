@@ -19,7 +19,7 @@ function(gate_fuzzer name)
   cmake_parse_arguments(ARG "" "CORPUS" "SOURCES;DEPS" ${ARGN})
   if(NCCL_GATE_SANITIZE MATCHES fuzzer)
     add_executable(${name} ${ARG_SOURCES})
-    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer -static-libsan)
     # libFuzzer adds what it finds to the first directory.
     file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${name}")
     if(ARG_CORPUS)

@@ -27,6 +27,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <utility>
 
 #include "absl/strings/str_split.h"
 #include "cli/ranks/rank.h"
@@ -185,11 +186,11 @@ class Script {
     if (step == "split") return nccl_.CommSplit(parent(), number(2), 0, Add(name), no_config);
     if (step == "grow")
       return Call("ncclCommGrow", parent(), number(2),
-                  exists(directory_ / name) ? &(id = IdOf(name)) : nullptr, -1, Add(name),
-                  no_config);
+                  exists(directory_ / name) ? &std::as_const(id = IdOf(name)) : nullptr, -1,
+                  Add(name), no_config);
     if (step == "join")
-      return Call("ncclCommGrow", ncclComm_t(), number(1), &(id = IdOf(name)), number(2), Add(name),
-                  no_config);
+      return Call("ncclCommGrow", ncclComm_t(), number(1), &std::as_const(id = IdOf(name)),
+                  number(2), Add(name), no_config);
     if (step == "shrink") {
       int excluded = number(2);
       return Call("ncclCommShrink", parent(), &excluded, 1, Add(name), no_config, 0);

@@ -65,7 +65,7 @@ void SumParts(ncclComm& comm, ElementType type, Part input, Part output, size_t 
     values[input.start + i] = LoadElement(type, element(input, i));
   comm.Sum(values.data(), values.data(), all);
   for (size_t i = 0; i < output.count; ++i)
-    StoreElement(type, static_cast<uint32_t>(values[output.start + i]), element(output, i));
+    StoreElement(type, static_cast<int32_t>(values[output.start + i]), element(output, i));
 }
 
 ncclResult_t Run(ncclComm* comm, cudaStream_t stream, Collective collective,
