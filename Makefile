@@ -42,7 +42,7 @@ tests-built: test-deps
 # The process tests mostly wait, so twice as many run as there are CPUs.
 TEST_FOLDERS ?= tests
 test: tests-built
-	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure $(CTEST_FLAGS)
 	$(PYTEST) -n $$((2 * $(JOBS))) --ignore tests/plugin/net --ignore tests/gpu $(TEST_FOLDERS)
 	tests/plugin/net/sandbox.sh $(PYTEST) tests/plugin/net
 	scripts/gpu-test.sh $(BUILD) $(TEST_PYTHON)
@@ -60,9 +60,9 @@ lint: test-deps
 CHECKED = $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
 # The manual and the examples run the same code again, and Python cannot load a sanitized library.
 SANITIZED_FOLDERS := tests/core tests/wrapper tests/collectives tests/cli
-# The probe and the commands do their work in processes of one thread.
+# The probe, the parsers and the commands do their work in processes of one thread.
 THREADED_FOLDERS := tests/core/bootstrap tests/core/comm tests/core/repair tests/core/runtime \
-                    tests/wrapper tests/collectives tests/cli/job
+                    tests/wrapper tests/collectives -k 'not Tune'
 
 # The fuzzers need Clang and AddressSanitizer too, so they share this build.
 asan:
@@ -72,6 +72,7 @@ asan:
 
 tsan:
 	$(MAKE) test BUILD=$(BUILD)-tsan TEST_FOLDERS="$(THREADED_FOLDERS)" \
+	  CTEST_FLAGS="-E '^(Csv|Explain|Facts|Json|TuneCommand)'" \
 	  CMAKE_FLAGS="$(CHECKED) -DNCCL_GATE_SANITIZE=thread"
 
 clean:

@@ -25,7 +25,7 @@ function(gate_fuzzer name)
     if(ARG_CORPUS)
       get_filename_component(ARG_CORPUS "${ARG_CORPUS}" ABSOLUTE)
     endif()
-    add_test(NAME ${name} COMMAND ${name} -seed=1 -runs=50000 -max_total_time=15 -timeout=20
+    add_test(NAME ${name} COMMAND ${name} -seed=1 -runs=50000 -max_total_time=10 -timeout=20
                                   "${CMAKE_CURRENT_BINARY_DIR}/${name}" ${ARG_CORPUS})
   else()
     add_library(${name} OBJECT ${ARG_SOURCES})

@@ -49,7 +49,8 @@ void Encrypt() {
     unsigned magic, version;
     int mode;
   } config{sizeof config, 0, 0, 1};
-  reinterpret_cast<int (*)(const void*)>(dlsym(RTLD_DEFAULT, "ncclSetEncryption"))(&config);
+  reinterpret_cast<ncclResult_t (*)(const void*)>(dlsym(RTLD_DEFAULT, "ncclSetEncryption"))(
+      &config);
 }
 
 void Join(Rank& rank, const ncclUniqueId& id, const Words& words) {

@@ -1,8 +1,10 @@
 """Jobs whose ranks are processes of their own, and what holds for them on any NCCL."""
 
+import contextlib
 import itertools
 import os
 import re
+import secrets
 import select
 import socket
 import time
@@ -17,9 +19,11 @@ WAYS_TO_JOIN = ("blocking", "grouped", "non-blocking")
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below those that the kernel hands out, which any other test's next socket may get."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", secrets.choice(range(10000, 20000))))
+            return probe.getsockname()[1]
 
 
 def read_until(process, words, limit=30):

@@ -67,6 +67,7 @@ class Listener(FakeJobs):
     def start_root(self, *words):
         (root,) = self.launch({}, size=2, words=words)
         while not self.id_file.exists() or self.id_file.stat().st_size < 128:
+            self.assertIsNone(root.poll())
             time.sleep(0.01)
         self.id = self.id_file.read_bytes()
         self.address = ("127.0.0.1", int.from_bytes(self.id[110:112], "big"))

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <mutex>
 #include <set>
@@ -65,7 +66,7 @@ void SumParts(ncclComm& comm, ElementType type, Part input, Part output, size_t 
     values[input.start + i] = LoadElement(type, element(input, i));
   comm.Sum(values.data(), values.data(), all);
   for (size_t i = 0; i < output.count; ++i)
-    StoreElement(type, static_cast<int32_t>(values[output.start + i]), element(output, i));
+    StoreElement(type, std::llrint(values[output.start + i]), element(output, i));
 }
 
 ncclResult_t Run(ncclComm* comm, cudaStream_t stream, Collective collective,
