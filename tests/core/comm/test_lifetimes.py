@@ -36,7 +36,7 @@ class NonBlocking(Warm):
     def setUp(self):
         super().setUp()
         # NCCL joins its own thread only at a poll, which some of these never make.
-        self.env["TSAN_OPTIONS"] = "report_thread_leaks=0"
+        self.env["TSAN_OPTIONS"] += " report_thread_leaks=0"
 
     def test_one_that_is_polled_late_is_not_called_stalled(self):
         pair = together("a", 2, "non-blocking")
