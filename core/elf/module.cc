@@ -27,14 +27,15 @@ uintptr_t PageOf(uintptr_t address) { return address & ~(PageSize() - 1); }
 
 // Reads across NCCL's variables, and the padding between them, while its threads may run.
 __attribute__((no_sanitize("address", "thread"))) void** FindWord(void** from, void** end,
-                                                                  const void* value) {
-  while (from < end && __atomic_load_n(from, __ATOMIC_RELAXED) != value) ++from;
+                                                                  uintptr_t least, uintptr_t most,
+                                                                  void*& value) {
+  for (; from < end; ++from) {
+    void* word = __atomic_load_n(from, __ATOMIC_RELAXED);
+    if (reinterpret_cast<uintptr_t>(word) - least > most - least) continue;
+    value = word;
+    break;
+  }
   return from;
-}
-
-// NCCL's runtime may have filled the word on another thread, with no lock that the gate can take.
-__attribute__((no_sanitize("thread"))) void StoreWord(void** word, void* value) {
-  __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
 }  // namespace
@@ -204,26 +205,29 @@ absl::Status Module::RedirectImport(std::string_view symbol, void* replacement) 
   return absl::OkStatus();
 }
 
-void Module::FindInData(const void* pointer, auto found) const {
+// One pass for all of them, since a pass over NCCL's data is a large part of a warm init.
+std::multimap<void*, void**> Module::FindInData(std::span<void* const> pointers) const {
+  std::set<void*> wanted(pointers.begin(), pointers.end());
+  wanted.erase(nullptr);
+  std::multimap<void*, void**> found;
   for (const ElfW(Phdr) & segment : segments_) {
-    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) continue;
+    if (wanted.empty() || segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) continue;
     constexpr uintptr_t kMask = sizeof(void*) - 1;
     auto** word = reinterpret_cast<void**>((base_ + segment.p_vaddr + kMask) & ~kMask);
     auto** end = reinterpret_cast<void**>((base_ + segment.p_vaddr + segment.p_memsz) & ~kMask);
-    for (; (word = FindWord(word, end, pointer)) < end; ++word) {
-      if (!IsProtected(reinterpret_cast<uintptr_t>(word))) found(word);
+    const auto least = reinterpret_cast<uintptr_t>(*wanted.begin());
+    const auto most = reinterpret_cast<uintptr_t>(*wanted.rbegin());
+    for (void* value = nullptr; (word = FindWord(word, end, least, most, value)) < end; ++word) {
+      if (wanted.contains(value) && !IsProtected(reinterpret_cast<uintptr_t>(word)))
+        found.emplace(value, word);
     }
   }
+  return found;
 }
 
-bool Module::DataHolds(const void* pointer) const {
-  bool holds = false;
-  FindInData(pointer, [&](void**) { holds = true; });
-  return holds;
-}
-
-void Module::ExchangeInData(const void* pointer, void* replacement) const {
-  FindInData(pointer, [&](void** word) { StoreWord(word, replacement); });
+// NCCL's runtime may have filled the word on another thread, with no lock that the gate can take.
+__attribute__((no_sanitize("thread"))) void Module::WriteWord(void** word, void* value) {
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
 }  // namespace nccl_gate

@@ -2,6 +2,7 @@
 
 #include <link.h>
 
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -36,8 +37,9 @@ class Module {
   // Whether the text is among the constants within a few MiB of the one at `near`.
   bool ConstantsHold(std::string_view text, const char* near) const;
 
-  bool DataHolds(const void* pointer) const;
-  void ExchangeInData(const void* pointer, void* replacement) const;
+  // The writable words that hold one of the pointers, each with the one that it holds.
+  std::multimap<void*, void**> FindInData(std::span<void* const> pointers) const;
+  static void WriteWord(void** word, void* value);
 
  private:
   explicit Module(const dl_phdr_info& info);
@@ -49,8 +51,6 @@ class Module {
   std::vector<uintptr_t> ImportSlots(std::string_view symbol) const;
   bool IsProtected(uintptr_t address) const;
   absl::Status WriteSlot(uintptr_t slot, void* value) const;
-  // Calls `found` with each writable word that equals `pointer`.
-  void FindInData(const void* pointer, auto found) const;
 
   uintptr_t base_;
   std::string name_;

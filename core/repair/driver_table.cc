@@ -97,22 +97,27 @@ absl::Status HookDriverTable(const Module& nccl, const Driver& driver,
   // The import first: a runtime that starts on another thread is then caught one way or the other.
   absl::Status redirected = nccl.RedirectImport("dlsym", reinterpret_cast<void*>(HookedDlsym));
   if (!redirected.ok()) return redirected;
+  std::vector<void*> functions;
   for (const DriverHook& hook : hooks) {
-    void* function = AskDriver(driver, hook.name,
-                               hook.null_stream == DriverHook::kPerThread
-                                   ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
-                                   : CU_GET_PROC_ADDRESS_DEFAULT);
-    if (function == nullptr || !nccl.DataHolds(function)) continue;
-    Remember(*hook.original, function);
-    nccl.ExchangeInData(function, hook.replacement);
+    functions.push_back(AskDriver(driver, hook.name,
+                                  hook.null_stream == DriverHook::kPerThread
+                                      ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
+                                      : CU_GET_PROC_ADDRESS_DEFAULT));
+  }
+  std::multimap<void*, void**> words = nccl.FindInData(functions);
+  for (size_t i = 0; i < hooks.size(); ++i) {
+    while (const auto word = words.extract(functions[i])) {
+      Remember(*hooks[i].original, functions[i]);
+      Module::WriteWord(word.mapped(), hooks[i].replacement);
+    }
   }
   return absl::OkStatus();
 }
 
 bool HasBegunAnInit(const Module& nccl, const Driver& driver) {
   // NCCL looks this one up itself. A running runtime proves nothing: any INFO line starts it.
-  const void* function = AskDriver(driver, "cuMemCreate", CU_GET_PROC_ADDRESS_DEFAULT);
-  return function != nullptr && nccl.DataHolds(function);
+  void* function = AskDriver(driver, "cuMemCreate", CU_GET_PROC_ADDRESS_DEFAULT);
+  return !nccl.FindInData({&function, 1}).empty();
 }
 
 }  // namespace nccl_gate
