@@ -82,11 +82,11 @@ class Listener(FakeJobs):
 
     def test_strangers_change_nothing(self):
         root = self.start_root()
-        card = b"\trank=1\tranks=2\thost=x\t+NCCL_PROTO=LL\n"
+        join = b"\t1\tjoin\trank=1\tranks=2\thost=x\t+NCCL_PROTO=LL\n"
         for text in (
             os.urandom(1 << 16),
             b"x" * (1 << 20),
-            b"card\t" + b"0" * 32 + card,
+            b"0" * 32 + join,
             b"stalled\n",
         ):
             with contextlib.suppress(ConnectionError):
