@@ -98,6 +98,7 @@ absl::Status HookDriverTable(const Module& nccl, const Driver& driver,
   absl::Status redirected = nccl.RedirectImport("dlsym", reinterpret_cast<void*>(HookedDlsym));
   if (!redirected.ok()) return redirected;
   std::vector<void*> functions;
+  functions.reserve(hooks.size());
   for (const DriverHook& hook : hooks) {
     functions.push_back(AskDriver(driver, hook.name,
                                   hook.null_stream == DriverHook::kPerThread
