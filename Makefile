@@ -43,7 +43,8 @@ tests-built: test-deps
 TEST_FOLDERS ?= tests
 test: tests-built
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure $(CTEST_FLAGS)
-	$(PYTEST) -n $$((2 * $(JOBS))) --ignore tests/plugin/net --ignore tests/gpu $(TEST_FOLDERS)
+	$(PYTEST) -n $$((2 * $(JOBS))) --ignore tests/plugin/net --ignore tests/gpu \
+	  $(PYTEST_FLAGS) $(TEST_FOLDERS)
 	tests/plugin/net/sandbox.sh $(PYTEST) tests/plugin/net
 	scripts/gpu-test.sh $(BUILD) $(TEST_PYTHON)
 
@@ -62,7 +63,7 @@ CHECKED = $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
 SANITIZED_FOLDERS := tests/core tests/wrapper tests/collectives tests/cli
 # The probe, the parsers and the commands do their work in processes of one thread.
 THREADED_FOLDERS := tests/core/bootstrap tests/core/comm tests/core/repair tests/core/runtime \
-                    tests/wrapper tests/collectives -k 'not Tune'
+                    tests/wrapper tests/collectives
 
 # The fuzzers need Clang and AddressSanitizer too, so they share this build.
 asan:
@@ -72,7 +73,7 @@ asan:
 
 tsan:
 	$(MAKE) test BUILD=$(BUILD)-tsan TEST_FOLDERS="$(THREADED_FOLDERS)" \
-	  CTEST_FLAGS="-E '^(Csv|Explain|Facts|Json|TuneCommand)'" \
+	  CTEST_FLAGS="-E '^(Csv|Explain|Facts|Json|TuneCommand)'" PYTEST_FLAGS="-k 'not Tune'" \
 	  CMAKE_FLAGS="$(CHECKED) -DNCCL_GATE_SANITIZE=thread"
 
 clean:

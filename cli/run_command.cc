@@ -33,9 +33,8 @@ void AddOtherWaysIn(const Wrapper& wrapper, EnvironmentChanges& changes) {
 
 // vLLM and SGLang load every plugin on Python's path, unless a variable lists those to load.
 void AddFrameworkPlugins(EnvironmentChanges& changes) {
-  const std::string path = Variable("PYTHONPATH");
   changes["PYTHONPATH"] =
-      InstalledPath("share/nccl-gate/python") + (path.empty() ? "" : ":" + path);
+      JoinPaths(InstalledPath("share/nccl-gate/python"), Variable("PYTHONPATH"));
   for (const char* name : {"VLLM_PLUGINS", "SGLANG_PLUGINS"}) {
     const char* listed = std::getenv(name);
     // To vLLM an empty list means no plugin, and to SGLang all.

@@ -14,16 +14,15 @@
 namespace nccl_gate::cli {
 namespace {
 
-// An empty entry would stand for the working directory.
-std::string Joined(const std::string& first, const std::string& second) {
-  return absl::StrCat(first, first.empty() || second.empty() ? "" : ":", second);
-}
-
 Wrapper WrapperNamed(const std::string& stem) {
   return {InstalledPath("lib/" + stem + ".so"), InstalledPath("lib/" + stem + "-preload.so")};
 }
 
 }  // namespace
+
+std::string JoinPaths(const std::string& first, const std::string& second) {
+  return absl::StrCat(first, first.empty() || second.empty() ? "" : ":", second);
+}
 
 absl::StatusOr<EnvironmentChanges> Preload(const std::vector<std::string>& libraries) {
   std::string preloaded = Variable("LD_PRELOAD");
@@ -36,12 +35,12 @@ absl::StatusOr<EnvironmentChanges> Preload(const std::vector<std::string>& libra
     }
     // LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not.
     const size_t slash = path.find(' ') == std::string::npos ? std::string::npos : path.rfind('/');
-    if (slash != std::string::npos) directories = Joined(directories, path.substr(0, slash));
-    preloaded = Joined(preloaded, path.substr(slash + 1));
+    if (slash != std::string::npos) directories = JoinPaths(directories, path.substr(0, slash));
+    preloaded = JoinPaths(preloaded, path.substr(slash + 1));
   }
   EnvironmentChanges changes = {{"LD_PRELOAD", preloaded}};
   if (!directories.empty()) {
-    changes["LD_LIBRARY_PATH"] = Joined(directories, Variable("LD_LIBRARY_PATH"));
+    changes["LD_LIBRARY_PATH"] = JoinPaths(directories, Variable("LD_LIBRARY_PATH"));
   }
   return changes;
 }

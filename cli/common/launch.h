@@ -9,6 +9,9 @@
 
 namespace nccl_gate::cli {
 
+// Two search paths as one, with no empty entry, which would stand for the working directory.
+std::string JoinPaths(const std::string& first, const std::string& second);
+
 // The changes that add these libraries, in order, after what LD_PRELOAD already has.
 absl::StatusOr<EnvironmentChanges> Preload(const std::vector<std::string>& libraries);
 

@@ -122,7 +122,11 @@ class Framework:
 
     def test_its_own_gpus_are_tried_beside_another_job(self):
         machine = {"LD_LIBRARY_PATH": str(staging.BUILD / "tests/fake-driver")}
-        machine |= {"CUDA_VISIBLE_DEVICES": "0,1", "TEST_BUSY": "1", "TEST_FAULTS": "no-ipc"}
+        machine |= {
+            "CUDA_VISIBLE_DEVICES": "0,1",
+            "TEST_USED_MIB": "20000",
+            "TEST_FAULTS": "no-ipc",
+        }
         # Where the ranks are started by somebody else, the GPUs may be other people's.
         launched = {"distributed_executor_backend": "external_launcher", "use_ray": True}
         self.assertEqual(self.changes(None, launched, **machine), {})

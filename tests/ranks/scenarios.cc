@@ -5,9 +5,11 @@
 
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <thread>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "core/base/file.h"
 #include "tests/ranks/descriptors.h"
 #include "tests/ranks/graph.h"
@@ -190,6 +192,20 @@ void OwnPool(const Stage& stage) {
   std::printf("own pool: %d\n", stage.rank.driver.cuMemPoolCreate(&pool, &properties));
 }
 
+// The kernel maps and drops a library's clean pages several MiB at a time, whatever the program
+// does.
+size_t ResidentBytesBesideLibraries() {
+  std::ifstream mappings("/proc/self/smaps");
+  size_t kib = 0;
+  bool is_library = false;
+  for (std::string line; std::getline(mappings, line);) {
+    if (line.find(' ') < line.find(':')) is_library = absl::StrContains(line, ".so");
+    if (line.starts_with(is_library ? "Anonymous:" : "Rss:"))
+      kib += std::stoul(line.substr(line.find(':') + 1));
+  }
+  return kib * kKiB;
+}
+
 // The other ranks do nothing meanwhile, since as threads they would count too.
 void PrintUsage(const Stage& stage) {
   stage.meeting.AwaitAll();
@@ -198,9 +214,7 @@ void PrintUsage(const Stage& stage) {
     size_t free = 0;
     size_t total = 0;
     stage.rank.Check(stage.rank.driver.cuMemGetInfo(&free, &total), "cuMemGetInfo");
-    const std::string pages = ReadSystemFile("/proc/self/statm");
-    std::printf("usage %zu %ld %zu\n", total - free,
-                std::stol(pages.substr(pages.find(' '))) * sysconf(_SC_PAGESIZE), descriptors);
+    std::printf("usage %zu %zu %zu\n", total - free, ResidentBytesBesideLibraries(), descriptors);
     std::fflush(stdout);
   }
   stage.meeting.AwaitAll();

@@ -135,7 +135,7 @@ class Case(unittest.TestCase):
         self.assertLessEqual(last[0] - first[0], 2 * MIB)
         # The sanitizers hold on to freed memory.
         if not SANITIZED:
-            self.assertLessEqual(last[1] - first[1], 16 * MIB)
+            self.assertLessEqual(last[1] - first[1], 4 * MIB)
         self.assertEqual(last[2], first[2])
 
     def helpers_left(self):
