@@ -45,10 +45,11 @@ absl::StatusOr<EnvironmentChanges> Preload(const std::vector<std::string>& libra
   return changes;
 }
 
-// Here the GPUs are all visible and still idle, which they may not be for a rank.
+// Here the GPUs are all visible, which they may not be for a rank.
 Machine HandDownFacts(EnvironmentChanges& changes) {
   // The program may yet raise NCCL_P2P_LEVEL, so pairs beyond NCCL's default reach are tried too.
-  const ProbeScope scope = ScopeOf(ReadUserSettings(0), /*crosses_host_bridges_by_default=*/true);
+  ProbeScope scope = ScopeOf(ReadUserSettings(0), /*crosses_host_bridges_by_default=*/true);
+  scope.few_gpus = 1;
   SharedFacts shared = ObtainSharedFacts(scope, Asker::kLauncher);
   // A launcher may see no GPU although its ranks do, and what it finds without the helper is
   // partial.

@@ -34,6 +34,7 @@ absl::StatusOr<Facts> ProbeThisMachine(Probing probing) {
   if (const UserSetting* list = user.Find("NCCL_GATE_SKIP")) skips.values["NCCL_GATE_SKIP"] = *list;
   ProbeScope scope = ScopeOf(skips, /*crosses_host_bridges_by_default=*/true);
   scope.topology_file = TopologyFile(user);
+  scope.own_gpus = NamedGpus();
   facts.machine = probing == Probing::kOneForAllOfTheJob
                       ? ObtainSharedFacts(scope, Asker::kDoctor).machine
                       : ProbeMachine(OwnView(scope), Machine(), /*may_start_cuda=*/true);

@@ -1,7 +1,9 @@
 #include "core/bootstrap/client.h"
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "core/base/boundary.h"
 #include "core/base/per_process.h"
 #include "core/bootstrap/root.h"
@@ -129,11 +131,22 @@ void Client::Take(const Message& message) {
   if (kind == word::kOver) is_over_ = true;
   if (kind == word::kSynced) ++syncs_;
   if (kind == word::kClosed) is_connected_ = is_welcome_ = false;
-  if (kind == word::kAllCame) roster_ = {true, message.back() == "1"};
+  if (kind == word::kHost && message.size() > 2) TakeHost(message);
+  if (kind == word::kAllCame)
+    std::tie(roster_.all_came, roster_.can_spill) = std::pair(true, message.back() == "1");
   if (kind == word::kGathered && message.size() > 1)
     answers_.try_emplace(message[1], message.begin() + 2, message.end());
   if (observer_) observer_(message);
   changed_.notify_all();
+}
+
+void Client::TakeHost(const Message& message) {
+  if (!absl::SimpleAtoi(message[1], &roster_.first_rank)) return;
+  roster_.gpus.clear();
+  for (const std::string_view gpu : absl::StrSplit(message[2], ' ')) {
+    if (IsUuid(gpu) && std::ranges::count(roster_.gpus, gpu) == 0) roster_.gpus.emplace_back(gpu);
+  }
+  roster_.concessions = ConcessionsIn(std::span(message).subspan(3));
 }
 
 std::optional<std::vector<std::string>> Client::AllGather(const std::string& topic,
@@ -181,6 +194,22 @@ void Client::Sync(std::unique_lock<std::mutex>& lock, Clock::duration patience) 
   Send({word::kSync});
   const auto has_answer = [&] { return syncs_ != before || !is_connected_; };
   is_roster_final_ |= !changed_.wait_for(lock, patience, has_answer) || was_over;
+}
+
+bool Client::AwaitAll(Clock::time_point deadline) {
+  std::unique_lock lock = loop::Lock();
+  return changed_.wait_until(lock, deadline, [&] { return roster_.all_came || !is_connected_; });
+}
+
+Client::Roster Client::GoAhead(Clock::duration patience) {
+  std::unique_lock lock = loop::Lock();
+  if (roster_.all_came) return roster_;
+  Send({word::kAhead});
+  // A root that is slow now may still answer when the ranks have met.
+  const bool was_final = is_roster_final_;
+  Sync(lock, patience);
+  is_roster_final_ = was_final;
+  return roster_;
 }
 
 Client::Roster Client::AwaitRoster(Clock::duration patience) {

@@ -32,7 +32,15 @@ class Client final : public Channel {
   struct Roster {
     bool all_came = false;
     bool can_spill = false;  // Every rank on this host can fetch a segment that has no file.
+    // Those on this host that have come: the lowest, and their GPUs in the order of the ranks.
+    int first_rank = -1;
+    std::vector<std::string> gpus;
+    std::vector<Concession> concessions;  // What this rank is to turn off for their sake.
   };
+  // False if the root may yet hear from a rank that has not come by then.
+  bool AwaitAll(Clock::time_point deadline);
+  // Tells the root that NCCL is going to read the cuMem settings, and asks what it knows by now.
+  Roster GoAhead(Clock::duration patience);
   // Asks the root, unless the answer cannot change any more. Once NCCL's bootstrap has heard from
   // all ranks, one that has not come has no gate.
   Roster AwaitRoster(Clock::duration patience);
@@ -50,6 +58,7 @@ class Client final : public Channel {
   bool is_listed() const;
   void Send(Message message);
   void Take(const Message& message);
+  void TakeHost(const Message& message);
   void Sync(std::unique_lock<std::mutex>& lock, Clock::duration patience);
   static std::shared_ptr<Uplink> UplinkTo(const Handle& handle);
 

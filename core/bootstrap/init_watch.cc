@@ -61,8 +61,7 @@ void InitWatch::Take(const Message& message) {
   if (kind == word::kAgreed && message.size() > 1 && !decision_) {
     Decision& decision = decision_.emplace();
     if (!message[1].empty()) decision.same_profile = message[1] == "1";
-    for (size_t at = 2; at + 2 < message.size(); at += 3)
-      decision.concessions.push_back({message[at], message[at + 1], message[at + 2]});
+    decision.concessions = ConcessionsIn(std::span(message).subspan(2));
   } else if (kind == word::kRoot) {
     root_loss_ = message.back();
   } else if (kind == word::kNamed) {

@@ -14,6 +14,7 @@ constexpr int kMostPrinters = 4;
 constexpr std::chrono::seconds kSettlingTime(2);
 constexpr size_t kMostDifferences = 4;
 constexpr size_t kMostForLatecomers = 16;
+constexpr size_t kMostOnAHost = 64;
 
 }  // namespace
 
@@ -34,7 +35,12 @@ bool Roll::Admit(PeerInfo info, bool is_in_roots_process, Clock::time_point now)
                                   (scope_ == Scope::kJob ? " made the job's id" : " came") +
                                   ", and died during the init"});
     }
+    std::set<int>& host = hosts_[info.host_id];
     peers_.emplace(rank, std::move(info));
+    if (host.size() < kMostOnAHost) {
+      host.insert(rank);
+      SettleHost(peers_, host, conceded_to_hosts_);
+    }
     ReviewBy(AllCame() ? now : now + kSettlingTime);
   }
   connected_.insert(rank);
@@ -82,20 +88,29 @@ void Roll::AnnounceDifferences() {
   if (are_news) said_differences_ = fatal;
 }
 
+void Roll::SendHost(int rank) const {
+  const std::set<int>& host = hosts_.at(peers_.at(rank).host_id);
+  std::string gpus;
+  for (const int local : host) absl::StrAppend(&gpus, peers_.at(local).gpu.substr(0, 32), " ");
+  Message message = {word::kHost, absl::StrCat(*host.begin()), gpus};
+  if (const auto own = conceded_to_hosts_.find(rank); own != conceded_to_hosts_.end())
+    AppendFields(own->second, message);
+  send_(rank, message);
+}
+
 void Roll::SendOutcome(int rank) const {
   const PeerInfo& peer = peers_.at(rank);
   if (peer.waits && refusal_) send_(rank, *refusal_);
   if (peer.waits && settlement_) {
     const auto& [concessions, conflict, same_profile] = *settlement_;
     Message message = {word::kAgreed, same_profile ? absl::StrCat(*same_profile) : ""};
-    if (const auto own = concessions.find(rank); own != concessions.end()) {
-      for (const auto& [name, value, reason] : own->second)
-        message.insert(message.end(), {name, value, reason});
-    }
+    if (const auto own = concessions.find(rank); own != concessions.end())
+      AppendFields(own->second, message);
     send_(rank, message);
   }
-  if (is_complete_)
-    send_(rank, {word::kAllCame, absl::StrCat(spilling_hosts_.contains(peer.host_id))});
+  if (!is_complete_) return;
+  SendHost(rank);
+  send_(rank, {word::kAllCame, absl::StrCat(spilling_hosts_.contains(peer.host_id))});
 }
 
 void Roll::Refuse(const char* cause, const std::string& evidence) {
@@ -128,7 +143,10 @@ void Roll::Review() {
     // Every gated rank has joined before it entered NCCL, so the others have no gate.
     if (is_over_ && !is_complete_) gathers_.FailAll();
   }
-  for (const int rank : std::exchange(syncing_, {})) send_(rank, {word::kSynced});
+  for (const int rank : std::exchange(syncing_, {})) {
+    if (!is_complete_) SendHost(rank);
+    send_(rank, {word::kSynced});
+  }
 }
 
 std::string Roll::DescribeMissing() const {
@@ -154,6 +172,9 @@ void Roll::Hear(int rank, const Message& message, Clock::time_point now) {
   } else if (kind == word::kSync) {
     syncing_.insert(rank);
     ReviewBy(now);
+  } else if (kind == word::kAhead) {
+    Leeway& leeway = peers_.at(rank).leeway;
+    leeway = std::min(leeway, Leeway::kLinks);
   } else if (kind == word::kStalled) {
     if (++stalls_ > kMostPrinters) return send_(rank, {word::kNamed});
     if (scope_ == Scope::kJob && !AllCame() && !is_over_)
@@ -173,6 +194,7 @@ void Roll::Hear(int rank, const Message& message, Clock::time_point now) {
 
 void Roll::Lose(int rank, Parting parting) {
   if (connected_.erase(rank) == 0) return;
+  peers_.at(rank).leeway = Leeway::kNothing;
   if (parting == Parting::kSentAway && peers_.at(rank).waits && !is_complete_)
     calling_back_.insert(rank);
   if (parting != Parting::kDied) return gathers_.FailAll();

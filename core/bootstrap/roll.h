@@ -37,6 +37,7 @@ class Roll {
   void Announce(const char* cause, const std::string& evidence, const std::vector<int>& first = {});
   void AnnounceDifferences();
   void Complete();
+  void SendHost(int rank) const;
   void SendOutcome(int rank) const;
   void Refuse(const char* cause, const std::string& evidence);
   void NameLoss(int rank, const std::string& how);
@@ -46,6 +47,8 @@ class Roll {
   Gathers gathers_;
   Scope scope_;
   Peers peers_;
+  std::map<std::string, std::set<int>> hosts_;  // The first ranks of each.
+  Concessions conceded_to_hosts_;
   int ranks_ = 1;
   std::set<int> connected_;
   std::set<int> calling_back_;  // They wait for an answer, and the root had no room for them.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -30,12 +31,14 @@ struct Communicator {
   bool blocks = true;
   bool outlives_call = false;  // NCCL goes on with the init after the call has returned.
   bool is_grouped = false;
-  bool is_deferred = false;  // A thread of the gate's probes and meets for it.
-  bool waits = false;        // For the ranks to agree, under NCCL_GATE_INIT_TIMEOUT.
+  bool is_deferred = false;   // A thread of the gate's meets its ranks for it.
+  bool waits = false;         // For the ranks to agree, under NCCL_GATE_INIT_TIMEOUT.
+  bool follows_host = false;  // Its plan may change when this host's ranks are known.
   bool parent_can_spill = false;
   std::atomic<int> rank = -1;
   std::atomic<int> size = 0;
 
+  std::string gpu;  // The device's Gpu::uuid, once the roll call has begun. Empty: not known.
   bootstrap::Client channel;
   bootstrap::InitWatch watch{channel};
 
@@ -46,6 +49,10 @@ struct Communicator {
   std::atomic<bool> init_has_ended = false;
   std::atomic<bool> awaits_poll = false;
   std::atomic<bool> is_ending = false;
+
+  // Runs before NCCL reads how GPUs may reach each other. By then every rank has entered its init.
+  std::function<void()> before_links;
+  std::once_flag before_links_once;
 
   // What its ranks have agreed. Profiles live as long as the process.
   std::atomic<ProfileProof> proof = ProfileProof::kNone;

@@ -63,6 +63,7 @@ struct Gpu {
   bool busy = false;              // In exclusive mode, nearly full or used by another job.
   std::array<Feature, kGpuFeatureCount> features;
   bool exhausted = false;  // Less than kLeastGpuMemory is free.
+  bool in_use = false;     // Another job is known to be on it.
   bool shared = false;     // Busy only because of another job, so it has room for a context.
   // For the cache alone. Facts that users see are anonymous.
   std::string uuid;

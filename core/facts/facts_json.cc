@@ -51,7 +51,8 @@ void Members(Feature& feature, auto&& member) {
 
 void Members(Gpu& value, auto&& member) {
   NCCL_GATE_JSON_MEMBERS(name, architecture, multicast_claimed, in_fabric_clique, nvlink_bridged,
-                         rdma_with_vmm, busy, exhausted, shared, uuid, bus_id, fabric_state);
+                         rdma_with_vmm, busy, exhausted, in_use, shared, uuid, bus_id,
+                         fabric_state);
   for (size_t i = 0; i < kGpuFeatureCount; ++i) member(kGpuFeatures[i].name, value.features[i]);
 }
 

@@ -19,7 +19,7 @@ absl::StatusOr<Driver> Driver::Load(const std::string& library) {
 
 std::string Driver::UuidOf(CUdevice gpu) const {
   CUuuid uuid{};
-  cuDeviceGetUuid(&uuid, gpu);
+  if (cuDeviceGetUuid(&uuid, gpu) != CUDA_SUCCESS) return "";
   return absl::BytesToHexString({uuid.bytes, sizeof uuid.bytes});
 }
 

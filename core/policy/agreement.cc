@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/policy/host_rules.h"
 #include "core/settings/table.h"
 
 namespace nccl_gate {
@@ -14,6 +15,7 @@ namespace {
 using PeerGroup = std::vector<const PeerInfo*>;
 
 constexpr const char* kCuMem = "NCCL_CUMEM_ENABLE";
+constexpr const char* kCuMemHost = "NCCL_CUMEM_HOST_ENABLE";
 constexpr const char* kMnnvl = "NCCL_MNNVL_ENABLE";
 
 // The values of each switch, the one that turns most off first. No level is above NCCL's default.
@@ -22,19 +24,13 @@ struct OffSwitch {
   std::array<std::string_view, 5> values;
 };
 constexpr OffSwitch kOffSwitches[] = {{kCuMem, {"0"}},
-                                      {"NCCL_CUMEM_HOST_ENABLE", {"0"}},
+                                      {kCuMemHost, {"0"}},
                                       {"NCCL_WIN_ENABLE", {"0"}},
                                       {"NCCL_P2P_DISABLE", {"1"}},
                                       {"NCCL_P2P_LEVEL", {"LOC", "NVL", "NVB", "PIX", "PXB"}},
                                       {"NCCL_SHM_DISABLE", {"1"}},
                                       {compared::kSpill, {"1"}},
                                       {kMnnvl, {"0"}}};
-
-bool TurnsOff(std::string_view name, std::string_view value) {
-  return std::ranges::any_of(kOffSwitches, [&](const OffSwitch& off) {
-    return off.name == name && !value.empty() && std::ranges::count(off.values, value) != 0;
-  });
-}
 
 std::string_view ValueOf(const PeerInfo& peer, std::string_view name) {
   const auto found = peer.values.find(name);
@@ -117,14 +113,16 @@ std::optional<Difference> CompareValue(const PeerGroup& group, std::string_view 
 
 class Reconciler {
  public:
-  explicit Reconciler(Peers& peers) : peers_(peers) {}
+  // `is_asked`: the ranks wait under NCCL_GATE_INIT_TIMEOUT.
+  Reconciler(Peers& peers, Concessions& concessions, bool is_asked)
+      : peers_(peers), concessions_(concessions), is_asked_(is_asked) {}
 
   void Impose(const PeerGroup& group, const char* name, std::string_view value,
               const std::string& reason) {
     const auto lacks_it = [&](const PeerInfo* peer) { return ValueOf(*peer, name) != value; };
     // If one rank can no longer change, changing the others would only add a difference.
     if (std::ranges::any_of(
-            group, [&](const PeerInfo* peer) { return lacks_it(peer) && peer->is_frozen; }))
+            group, [&](const PeerInfo* peer) { return lacks_it(peer) && !CanChange(*peer, name); }))
       return;
     for (const PeerInfo* member : group) {
       if (!lacks_it(member)) continue;
@@ -134,8 +132,10 @@ class Reconciler {
       Concede(peer, name, value, reason);
       // What this rank needs once cuMem is off.
       for (const auto& [other, needed] : own) {
-        if (TurnsOff(other, needed) && ValueOf(peer, other) != needed)
-          Concede(peer, other, needed, reason);
+        if (!TurnsOff(other, needed) || ValueOf(peer, other) == needed) continue;
+        // This one goes with cuMem by itself.
+        if (other == kCuMemHost) peer.values[other] = needed;
+        if (other != kCuMemHost) Concede(peer, other, needed, reason);
       }
     }
   }
@@ -146,24 +146,36 @@ class Reconciler {
       const auto weakest = std::ranges::find_if(
           group, [&](const PeerInfo* peer) { return ValueOf(*peer, off.name) == value; });
       if (weakest == group.end()) continue;
+      if (!is_asked_ && (*weakest)->users_values.contains(off.name)) return;
       return Impose(group, off.name, value,
                     absl::StrCat(DescribeRank(**weakest), " has ", off.name, "=", value));
     }
   }
 
-  std::map<int, std::vector<Concession>> concessions;
-
  private:
+  bool CanChange(const PeerInfo& peer, std::string_view name) const {
+    if (is_asked_) return !peer.is_frozen;
+    return peer.leeway >= (IsReadBeforeRanksMeet(name) ? Leeway::kAll : Leeway::kLinks);
+  }
+
   void Concede(PeerInfo& peer, const std::string& name, std::string_view value,
                const std::string& reason) {
     peer.values[name] = value;
-    concessions[peer.rank].push_back({name, std::string(value), reason});
+    concessions_[peer.rank].push_back({name, std::string(value), reason});
   }
 
   Peers& peers_;
+  Concessions& concessions_;
+  bool is_asked_;
 };
 
 }  // namespace
+
+bool TurnsOff(std::string_view name, std::string_view value) {
+  return std::ranges::any_of(kOffSwitches, [&](const OffSwitch& off) {
+    return off.name == name && !value.empty() && std::ranges::count(off.values, value) != 0;
+  });
+}
 
 std::string DescribeRanks(const std::vector<int>& ranks) {
   std::vector<std::string> runs;
@@ -207,6 +219,13 @@ std::vector<Difference> Compare(const Peers& peers) {
   return differences;
 }
 
+void SettleHost(Peers& peers, const std::set<int>& ranks, Concessions& concessions) {
+  PeerGroup host;
+  for (const int rank : ranks) host.push_back(&peers.at(rank));
+  Reconciler reconciler(peers, concessions, /*is_asked=*/false);
+  for (const OffSwitch& off : kOffSwitches) reconciler.FollowWeakest(host, off);
+}
+
 Settlement Settle(Peers& peers) {
   std::set<std::string> profiles;
   bool all_wait = true;
@@ -216,7 +235,8 @@ Settlement Settle(Peers& peers) {
     profiles.emplace(ValueOf(peer, compared::kProfile));
   }
   const Groups groups(peers);
-  Reconciler reconciler(peers);
+  Settlement settlement;
+  Reconciler reconciler(peers, settlement.concessions, /*is_asked=*/true);
   if (groups.UseMultiNodeNvlink()) {
     // Doing without it costs less than doing without cuMem or P2P on every host.
     const auto unfit = std::ranges::find_if(groups.job, [&](const PeerInfo* peer) {
@@ -237,7 +257,6 @@ Settlement Settle(Peers& peers) {
       for (const PeerGroup& host : groups.hosts) reconciler.FollowWeakest(host, off);
     }
   }
-  Settlement settlement{std::move(reconciler.concessions)};
   if (const std::vector<Difference> left = Compare(peers); !left.empty() && left[0].is_fatal)
     settlement.conflict = left[0].text;
   if (all_wait) settlement.same_profile = profiles.size() == 1;

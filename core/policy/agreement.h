@@ -32,9 +32,19 @@ struct Concession {
   std::string reason;
 };
 
+// By rank.
+using Concessions = std::map<int, std::vector<Concession>>;
+
+// Whether this value of a switch that ranks must share turns a feature off.
+bool TurnsOff(std::string_view name, std::string_view value);
+
+// Brings these ranks of one host, as far as their leeway goes, to what the gate or the machine has
+// turned off for any of them. What users set is theirs to agree on. `peers` gets the new values.
+void SettleHost(Peers& peers, const std::set<int>& ranks, Concessions& concessions);
+
 struct Settlement {
-  std::map<int, std::vector<Concession>> concessions;  // By rank.
-  std::optional<std::string> conflict;                 // A fatal difference that is left.
+  Concessions concessions;
+  std::optional<std::string> conflict;  // A fatal difference that is left.
   // Absent if any rank skips the wait: that one cannot rely on the answer, so no rank may.
   std::optional<bool> same_profile;
 };

@@ -212,11 +212,9 @@ ProbeScope ScopeOfProgram(const Program& program, const UserSettings& user) {
     scope.multicast = false;
     scope.left_out.set(kLegacyIpc);
   }
-  scope.is_certain = !program.gpus.empty() && program.starts_its_ranks && !program.spans_hosts;
-  if (!program.gpus.empty()) scope.unused_gpus = ~uint64_t{0};
-  for (const int gpu : program.gpus) {
-    if (gpu < 64) scope.unused_gpus &= ~(uint64_t{1} << gpu);
-  }
+  if (!program.gpus.empty()) scope.unused_gpus = ~GpuMask(program.gpus);
+  scope.own_gpus = GpuMask(program.gpus);
+  scope.few_gpus = 1;
   return scope;
 }
 

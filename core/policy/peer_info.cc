@@ -1,6 +1,7 @@
 #include "core/policy/peer_info.h"
 
 #include "core/base/text.h"
+#include "core/policy/agreement.h"
 #include "core/policy/planner.h"
 #include "nccl_gate/nccl_gate.h"
 
@@ -28,10 +29,12 @@ PeerInfo::Values EffectiveValues(const Facts& facts, const UserSettings& user, c
 
 }  // namespace
 
-PeerInfo PeerInfoFor(const Facts& facts, const UserSettings& user, const Plan& in_force,
-                     bool waits) {
-  PeerInfo info{
-      .gate = NCCL_GATE_VERSION, .waits = waits, .values = EffectiveValues(facts, user, in_force)};
+PeerInfo PeerInfoFor(const Facts& facts, const UserSettings& user, const Plan& in_force, bool waits,
+                     Leeway leeway) {
+  PeerInfo info{.gate = NCCL_GATE_VERSION,
+                .waits = waits,
+                .leeway = leeway,
+                .values = EffectiveValues(facts, user, in_force)};
   for (const Gpu& gpu : facts.machine.gpus) {
     info.in_clique |= gpu.in_fabric_clique;
     info.lacks_imex |= gpu.in_fabric_clique && gpu.features[kFabricHandles].trial.broken();
@@ -39,7 +42,11 @@ PeerInfo PeerInfoFor(const Facts& facts, const UserSettings& user, const Plan& i
   if (facts.library && facts.library->version != 0)
     info.values[compared::kRelease] = FormatNcclVersion(facts.library->version);
   info.values[compared::kDriver] = facts.machine.driver_release;
-  if (waits) {
+  for (const auto& [name, value] : info.values) {
+    if (TurnsOff(name, value) && user.Find(name) != nullptr && !in_force.settings.contains(name))
+      info.users_values[name] = value;
+  }
+  if (waits || leeway == Leeway::kAll) {
     UserSettings without_cumem = user;
     without_cumem.values["NCCL_CUMEM_ENABLE"] = {"0", "the roll call"};
     info.values_without_cumem =

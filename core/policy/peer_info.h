@@ -20,6 +20,9 @@ inline constexpr const char* kProfile = "the tuning profile";
 inline constexpr const char* kSpill = "shared-memory";
 }  // namespace compared
 
+// What a rank can still turn off for the sake of the others on its host.
+enum class Leeway { kNothing, kLinks, kAll };
+
 // What one rank tells the others at an init. All that it can bring about is to turn features off.
 struct PeerInfo {
   // By name. One that is absent is at its default.
@@ -30,15 +33,18 @@ struct PeerInfo {
   int process = 0;
   std::string host;     // As people know it.
   std::string host_id;  // As NCCL tells hosts apart.
+  std::string gpu;      // As in Gpu::uuid. Empty: not known.
   std::string gate;
   std::string socket_scope;  // The same for ranks that can pass descriptors. Empty: with nobody.
   std::string problem;       // A finding that the gate could not repair.
   bool waits = false;        // For the ranks to agree.
   bool is_frozen = false;    // NCCL has read its settings.
+  Leeway leeway = Leeway::kNothing;
   bool in_clique = false;
   bool lacks_imex = false;
   Values values;                // As NCCL will see them, under this rank's plan.
   Values values_without_cumem;  // The same, should another rank need that off.
+  Values users_values;          // The switches among them that the user has set, not the plan.
 
   bool operator==(const PeerInfo&) const = default;
 };
@@ -47,7 +53,7 @@ struct PeerInfo {
 using Peers = std::map<int, PeerInfo>;
 
 // The part that follows from a machine and its settings. `in_force` is the plan that NCCL will see.
-PeerInfo PeerInfoFor(const Facts& facts, const UserSettings& user, const Plan& in_force,
-                     bool waits);
+PeerInfo PeerInfoFor(const Facts& facts, const UserSettings& user, const Plan& in_force, bool waits,
+                     Leeway leeway = Leeway::kNothing);
 
 }  // namespace nccl_gate

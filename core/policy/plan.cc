@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
 namespace nccl_gate {
 
 const char* SeverityOf(Handling handling) {
@@ -15,6 +18,13 @@ void Plan::Add(Handling handling, Finding finding) {
   const auto less_serious =
       std::ranges::upper_bound(findings, handling, {}, &PlannedFinding::handling);
   findings.insert(less_serious, {std::move(finding), handling});
+}
+
+void Plan::SetUnchecked(std::vector<Unchecked> untried) {
+  unchecked = std::move(untried);
+  const auto id = [](std::string* ids, Cause cause) { absl::StrAppend(ids, cause->id); };
+  if (!skipped.empty())
+    unchecked.push_back({absl::StrJoin(skipped, "; ", id), "NCCL_GATE_SKIP names it"});
 }
 
 Verdict Plan::verdict() const {
@@ -32,7 +42,7 @@ bool Plan::StrictRefuses(bool spans_hosts) const {
 }
 
 bool Plan::PassesCheck(bool is_strict, bool must_be_verified, bool spans_hosts) const {
-  return verdict() != Verdict::kUnworkable && (!must_be_verified || unchecked.empty()) &&
+  return verdict() != Verdict::kUnworkable && (!must_be_verified || is_verified()) &&
          !((is_strict || must_be_verified) && StrictRefuses(spans_hosts));
 }
 

@@ -35,6 +35,8 @@ const char* SeverityOf(Handling handling);
 struct Unchecked {
   std::string what;
   std::string reason;
+
+  bool operator==(const Unchecked&) const = default;
 };
 
 struct PlannedFinding {
@@ -50,7 +52,10 @@ struct Plan {
   std::set<Cause> skipped;  // Those that NCCL_GATE_SKIP names. Add leaves them out.
 
   void Add(Handling handling, Finding finding);
+  // To these, and the skipped causes.
+  void SetUnchecked(std::vector<Unchecked> untried);
   Verdict verdict() const;
+  bool is_verified() const { return unchecked.empty(); }
   // Strict mode fails the init for anything but a plain repair.
   bool StrictRefuses(bool spans_hosts = false) const;
   // Whether a check of the machine passes. `must_be_verified` also fails what is unchecked.

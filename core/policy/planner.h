@@ -70,8 +70,6 @@ void PlanSpilling(Planner& planner);  // The rule among those that depends on th
 void PlanProcess(Planner& planner);
 void PlanSetup(Planner& planner);
 
-void ListUnchecked(Planner& planner);
-
 // The farthest path on which NCCL uses P2P for its own transport.
 struct Reach {
   std::optional<Path> farthest;  // Absent: none at all.

@@ -7,7 +7,7 @@ namespace nccl_gate {
 Plan MakePlan(const Facts& facts, const UserSettings& user) {
   Planner planner(facts, user);
   planner.plan.skipped = SkipsIn(user).causes;
-  ListUnchecked(planner);
+  planner.plan.SetUnchecked(ListUntried(facts.machine, {}));
   const auto refuse = [&](Cause cause, const Outcome& outcome) {
     planner.plan.Add(Handling::kRefuse, WithRemedy(cause, outcome.Describe()));
   };

@@ -16,6 +16,9 @@ ProbeScope ScopeOfNccl(const UserSettings& user, int nccl_version, bool amd_cpu)
 // The same for a whole program, which may use the GPU's memory features itself.
 ProbeScope ScopeOf(const UserSettings& user, bool crosses_host_bridges_by_default);
 
+// What a job in this scope relies on, and no trial has verified.
+std::vector<Unchecked> ListUntried(const Machine& machine, const ProbeScope& scope);
+
 struct Skips {
   std::set<Cause> causes;
   std::vector<std::string> unknown_ids;

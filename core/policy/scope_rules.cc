@@ -83,48 +83,46 @@ std::vector<NamedValue> AnonymousSettings(const UserSettings& user) {
   return settings;
 }
 
-void ListUnchecked(Planner& planner) {
-  std::vector<Unchecked>& list = planner.plan.unchecked;
-  // Things that went unchecked for the same reason share an entry.
-  const auto add = [&](const std::string& what, const std::string& reason) {
-    const auto same = std::ranges::find(list, reason, &Unchecked::reason);
-    if (same == list.end()) {
-      list.push_back({what, reason});
-    } else {
-      absl::StrAppend(&same->what, "; ", what);
-    }
-  };
+std::vector<Unchecked> ListUntried(const Machine& machine, const ProbeScope& scope) {
+  std::vector<Unchecked> list;
   const auto check = [&](const std::string& what, const Outcome& outcome) {
-    if (IsUnverified(outcome))
-      add(what, outcome == Outcome() ? "it was not tried" : outcome.Describe());
+    if (!IsUnverified(outcome)) return;
+    const std::string reason = outcome == Outcome() ? "it was not tried" : outcome.Describe();
+    // Things that went unchecked for the same reason share an entry.
+    const auto same = std::ranges::find(list, reason, &Unchecked::reason);
+    if (same == list.end()) return list.push_back({what, reason});
+    absl::StrAppend(&same->what, "; ", what);
   };
-  const Machine& machine = planner.machine;
-  for (const Cause cause : planner.plan.skipped)
-    add(std::string(cause->id), "NCCL_GATE_SKIP names it");
-  if (!machine.driver.works()) return check("the driver, and every GPU", machine.driver);
+  check("the driver, and every GPU", machine.driver);
+  if (!machine.driver.works()) return list;
   check("NVML", machine.nvml);
+
+  int pairs = 0;
+  std::vector<const Link*> links;
+  for (const Link& link : machine.links) {
+    if (!scope.Uses(link.first) || !scope.Uses(link.second)) continue;
+    ++pairs;
+    if (link.p2p.claimed && scope.Reaches(link.path) && IsUnverified(link.p2p.trial))
+      links.push_back(&link);
+  }
+  if (!links.empty())
+    check(absl::StrCat("P2P for ", links.size(), " of ", pairs, " pairs"), links[0]->p2p.trial);
   for (size_t feature = 0; feature < kGpuFeatureCount; ++feature) {
-    std::vector<size_t> gpus;
-    for (size_t index = 0; index < machine.gpus.size(); ++index) {
+    std::vector<int> gpus;
+    for (int index = 0; index < std::ssize(machine.gpus); ++index) {
       const Gpu& gpu = machine.gpus[index];
-      const bool matters =
-          gpu.features[feature].claimed && (feature != kFabricHandles || gpu.in_fabric_clique);
+      const bool matters = scope.Uses(index) && !scope.left_out[feature] &&
+                           gpu.features[feature].claimed &&
+                           (feature != kFabricHandles || gpu.in_fabric_clique);
       if (matters && IsUnverified(gpu.features[feature].trial)) gpus.push_back(index);
     }
     if (gpus.empty()) continue;
     check(absl::StrCat(kGpuFeatures[feature].name, " on GPU ", absl::StrJoin(gpus, ", ")),
           machine.gpus[gpus[0]].features[feature].trial);
   }
-  const auto is_unverified = [](const Link& link) {
-    return link.p2p.claimed && IsUnverified(link.p2p.trial);
-  };
-  if (const auto link = std::ranges::find_if(machine.links, is_unverified);
-      link != machine.links.end()) {
-    check(absl::StrCat("P2P for ", std::count_if(link, machine.links.end(), is_unverified), " of ",
-                       machine.links.size(), " pairs"),
-          link->p2p.trial);
-  }
-  if (planner.AnyGpu(&Gpu::multicast_claimed)) check("multicast", machine.multicast);
+  if (scope.multicast && pairs > 0 && std::ranges::any_of(machine.gpus, &Gpu::multicast_claimed))
+    check("multicast", machine.multicast);
+  return list;
 }
 
 }  // namespace nccl_gate

@@ -1,9 +1,12 @@
 #include "core/probe/fact_cache.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
 
+#include "absl/strings/str_cat.h"
 #include "core/base/file.h"
 #include "core/facts/facts_json.h"
 #include "core/probe/private_files.h"
@@ -78,6 +81,24 @@ Validity ValidityOf(const Machine& machine) {
   return machine.multicast.broken() ? Validity::kForOneJob : validity;
 }
 
+// Each container that shares the directory leaves files that no later one reads.
+void RemoveOldest(const std::string& directory) {
+  constexpr size_t kMostFiles = 256;
+  std::multimap<time_t, std::string, std::greater<>> files;
+  for (const std::string& name : ListDirectory(directory)) {
+    const std::string path = absl::StrCat(directory, "/", name);
+    const std::string ending = name.substr(std::min(name.size(), Digest("").size()));
+    struct stat status {};
+    if ((ending == ".facts" || ending == ".gpus" || ending == ".jobs") &&
+        lstat(path.c_str(), &status) == 0)
+      files.emplace(status.st_mtime, path);
+  }
+  size_t count = 0;
+  for (const auto& [time, path] : files) {
+    if (++count > kMostFiles) unlink(path.c_str());
+  }
+}
+
 }  // namespace
 
 bool IsCacheable(const Outcome& outcome) {
@@ -124,6 +145,7 @@ void FactCache::Store(const Machine& machine) const {
   Machine known = Known();
   if (!machine.probed_in_process) RememberResults(machine, known);
   Write(host_key, ".gpus", known);
+  if (!directory.empty()) RemoveOldest(directory);
 }
 
 std::optional<Machine> FactCache::Read(const std::string& key, const char* ending) const {

@@ -88,7 +88,8 @@ std::vector<std::string> GpuDeviceNodes() {
 
 void ReadHostFacts(Machine& machine) {
   machine.shm = ReadSharedMemory();
-  machine.host_gpus = static_cast<int>(std::max(GpuDeviceNodes().size(), machine.gpus.size()));
+  machine.host_gpus = std::max(
+      machine.host_gpus, static_cast<int>(std::max(GpuDeviceNodes().size(), machine.gpus.size())));
   machine.amd_cpu = HasAmdCpu();
   if (utsname system{}; uname(&system) == 0) machine.kernel = system.release;
 }

@@ -4,6 +4,7 @@
 #include <link.h>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "core/base/install_tree.h"
 #include "core/base/log.h"
 #include "core/base/process.h"
@@ -89,6 +90,18 @@ ProbeView OwnView(const ProbeScope& scope) {
   return {scope, visible == nullptr ? std::nullopt : std::optional<std::string>(visible)};
 }
 
+ProbeView ViewOfGpus(ProbeScope scope, std::span<const std::string> uuids) {
+  scope.unused_gpus = 0;
+  scope.own_gpus = kEveryGpu;
+  const auto spell = [](std::string* list, const std::string& uuid) {
+    absl::StrAppend(list, "GPU-", uuid.substr(0, 8), "-", uuid.substr(8, 4), "-",
+                    uuid.substr(12, 4), "-", uuid.substr(16, 4), "-", uuid.substr(20));
+  };
+  return {std::move(scope), absl::StrJoin(uuids, ",", spell)};
+}
+
+uint64_t NamedGpus() { return std::getenv("CUDA_VISIBLE_DEVICES") == nullptr ? 0 : kEveryGpu; }
+
 Machine ProbeMachine(const ProbeView& view, const Machine& known, bool may_start_cuda,
                      const std::function<void()>& show_progress) {
   absl::StatusOr<Machine> probed = RunHelper(
@@ -106,8 +119,9 @@ Machine ProbeMachine(const ProbeView& view, const Machine& known, bool may_start
   return *std::move(probed);
 }
 
-Machine ReadConditions(const Machine& machine, const std::function<void()>& show_progress) {
-  return RunHelper({}, machine, show_progress).value_or(Machine());
+Machine ReadConditions(const ProbeScope& scope, const Machine& machine,
+                       const std::function<void()>& show_progress) {
+  return RunHelper({{scope.Encode()}}, machine, show_progress).value_or(Machine());
 }
 
 }  // namespace nccl_gate

@@ -22,6 +22,12 @@ struct ProbeView {
 
 // This process's GPUs.
 ProbeView OwnView(const ProbeScope& scope);
+// A job's own GPUs, whether or not this process sees them. Each has the form of Gpu::uuid.
+ProbeView ViewOfGpus(ProbeScope scope, std::span<const std::string> uuids);
+
+// For ProbeScope::own_gpus where no rank can tell: all that CUDA_VISIBLE_DEVICES names, if it is
+// set.
+uint64_t NamedGpus();
 
 // Probes through the helper, and does not try again what is `known`. If the helper cannot run, it
 // says so, and makes here only those calls that NCCL is about to make, which starts CUDA. Where
@@ -30,6 +36,7 @@ Machine ProbeMachine(const ProbeView& view, const Machine& known, bool may_start
                      const std::function<void()>& show_progress = {});
 
 // These GPUs' `busy` and `fabric_state`, from NVML alone. It has no GPUs if that fails.
-Machine ReadConditions(const Machine& machine, const std::function<void()>& show_progress);
+Machine ReadConditions(const ProbeScope& scope, const Machine& machine,
+                       const std::function<void()>& show_progress);
 
 }  // namespace nccl_gate

@@ -1,5 +1,6 @@
 #include "core/probe/shared_facts.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -35,13 +36,27 @@ struct stat StatusOf(const std::string& path) {
   return status;
 }
 
+// The kernel gives a new container the numbers of one that has ended, for its namespace and its
+// file systems alike. The times at which they were made tell the two apart.
+std::string ContainerKey() {
+  std::string key = absl::StrCat(StatusOf("/proc/self/ns/mnt").st_ino);
+  for (const char* path : {"/", "/dev/shm", "/dev/fd"}) {
+    struct statx status {};
+    statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_BTIME, &status);
+    // Older kernels keep no time of birth in memory. A link is never changed, so it needs none.
+    const statx_timestamp made = S_ISLNK(status.stx_mode) ? status.stx_ctime : status.stx_btime;
+    absl::StrAppend(&key, " ", status.stx_dev_major, ":", status.stx_dev_minor, ":", status.stx_ino,
+                    " ", made.tv_sec, ".", made.tv_nsec);
+  }
+  return key;
+}
+
 // Changes with the boot, the container, the driver and the gate.
 std::string HostKey() {
   const struct stat driver = StatusOf(FindDriver());
   return absl::StrJoin(
       std::make_tuple(NCCL_GATE_VERSION, ReadSystemFile("/proc/sys/kernel/random/boot_id"),
-                      geteuid(), StatusOf("/proc/self/ns/mnt").st_ino, StatusOf("/").st_dev,
-                      StatusOf("/dev/shm").st_dev, driver.st_dev, driver.st_ino, driver.st_size,
+                      geteuid(), ContainerKey(), driver.st_dev, driver.st_ino, driver.st_size,
                       driver.st_mtime, ReadSystemFile("/sys/module/nvidia/version"),
                       absl::StrJoin(ListDirectory("/dev/nvidia-caps-imex-channels"), ",")),
       "\n");
@@ -133,8 +148,16 @@ std::optional<SharedFacts> TakeHandedDown(const std::string& host_key, ProbeView
   ProbeView outer{ProbeScope::Decode(fields[1])};
   if (!fields[2].empty()) outer.visible_devices = fields[2].substr(1);
   if (!outer.scope.Covers(view.scope) || !ShowsEveryGpuOf(outer, view)) return std::nullopt;
+  const ProbeScope before = outer.scope;
+  outer.scope.few_gpus = std::max(outer.scope.few_gpus, view.scope.few_gpus);
+  if (outer.visible_devices == view.visible_devices) outer.scope.own_gpus |= view.scope.own_gpus;
   view = std::move(outer);
-  return StartedBy(time) ? FromFields(std::span(fields).subspan(3)) : std::nullopt;
+  std::optional<SharedFacts> shared =
+      StartedBy(time) ? FromFields(std::span(fields).subspan(3)) : std::nullopt;
+  // The launcher could not know that the job would use a GPU that another is on.
+  if (!shared || view.scope.OwnsMoreThan(before, shared->machine)) return std::nullopt;
+  shared->view = view;
+  return shared;
 }
 
 std::string HandDown(const SharedFacts& shared, const ProbeScope& scope, int64_t time) {
@@ -158,6 +181,44 @@ void NameUnusableCacheDirectory(const std::string& used) {
                    used.empty() ? "; probing without a cache" : "; using the default directory"));
 }
 
+SharedFacts Obtain(const std::string& host_key, const ProbeView& view, Asker asker) {
+  const std::string results_key = ResultsKey(host_key);
+  const std::string view_key = ViewKey(results_key, view);
+  std::optional<JobBoard> board;
+  std::string directory;
+  for (const std::string& candidate : CacheDirectories()) {
+    board = JobBoard::InDirectory(candidate, view_key);
+    if (!board) continue;
+    directory = candidate;
+    break;
+  }
+  NameUnusableCacheDirectory(directory);
+  if (!board) board = JobBoard::InMemory(view_key);
+
+  std::optional<SharedFacts> own;
+  const auto find_out = [&](const std::function<void()>& show_progress) {
+    const FactCache cache{asker == Asker::kDoctor ? "" : directory, results_key, view_key};
+    std::optional<Machine> machine = cache.Find(
+        [&](const Machine& past) { return ReadConditions(view.scope, past, show_progress); });
+    if (!machine) {
+      machine = ProbeMachine(view, cache.Known(), asker != Asker::kProgram, show_progress);
+      cache.Store(*machine);
+    }
+    ReadHostFacts(*machine);
+    own = {*std::move(machine), ReadProfiles(), view};
+    return ToFields(*own);
+  };
+  const auto post = board ? board->Agree(find_out, asker == Asker::kLauncher) : std::nullopt;
+  if (std::optional<SharedFacts> agreed = post ? FromFields(*post) : std::nullopt) {
+    agreed->view = view;
+    agreed->board = std::move(board);
+    return *std::move(agreed);
+  }
+  if (!own) find_out([] {});
+  KeepDefiniteOnly(own->machine);
+  return *std::move(own);
+}
+
 }  // namespace
 
 std::vector<SharedProfile> ReadProfiles() {
@@ -178,40 +239,11 @@ SharedFacts ObtainSharedFacts(const ProbeScope& scope, Asker asker) {
   if (asker != Asker::kLauncher) {
     if (auto inherited = TakeHandedDown(host_key, view)) return *std::move(inherited);
   }
-  const std::string results_key = ResultsKey(host_key);
-  const std::string view_key = ViewKey(results_key, view);
-  std::optional<JobBoard> board;
-  std::string directory;
-  for (const std::string& candidate : CacheDirectories()) {
-    board = JobBoard::InDirectory(candidate, view_key);
-    if (!board) continue;
-    directory = candidate;
-    break;
-  }
-  NameUnusableCacheDirectory(directory);
-  if (!board) board = JobBoard::InMemory(view_key);
+  return Obtain(host_key, view, asker);
+}
 
-  std::optional<SharedFacts> own;
-  const auto find_out = [&](const std::function<void()>& show_progress) {
-    const FactCache cache{asker == Asker::kDoctor ? "" : directory, results_key, view_key};
-    std::optional<Machine> machine =
-        cache.Find([&](const Machine& past) { return ReadConditions(past, show_progress); });
-    if (!machine) {
-      machine = ProbeMachine(view, cache.Known(), asker != Asker::kProgram, show_progress);
-      cache.Store(*machine);
-    }
-    ReadHostFacts(*machine);
-    own = {*std::move(machine), ReadProfiles()};
-    return ToFields(*own);
-  };
-  const auto post = board ? board->Agree(find_out, asker == Asker::kLauncher) : std::nullopt;
-  if (std::optional<SharedFacts> agreed = post ? FromFields(*post) : std::nullopt) {
-    agreed->board = std::move(board);
-    return *std::move(agreed);
-  }
-  if (!own) find_out([] {});
-  KeepDefiniteOnly(own->machine);
-  return *std::move(own);
+SharedFacts ObtainSharedFacts(const ProbeView& view, Asker asker) {
+  return Obtain(HostKey(), view, asker);
 }
 
 std::string ValueToHandDown(const SharedFacts& shared, const ProbeScope& scope) {

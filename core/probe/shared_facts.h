@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/probe/job_board.h"
-#include "core/probe/scope.h"
+#include "core/probe/prober.h"
 
 namespace nccl_gate {
 
@@ -22,6 +22,7 @@ std::vector<SharedProfile> ReadProfiles();
 struct SharedFacts {
   Machine machine;
   std::vector<SharedProfile> profiles;
+  ProbeView view;  // Of `machine`. Under `nccl-gate run` it is the launcher's.
   // Keeps the agreement alive. Absent if it was handed down, or could not be shared.
   std::optional<JobBoard> board;
 };
@@ -36,6 +37,8 @@ enum class Asker {
 // The facts on which this job's ranks on this host agree: those that `nccl-gate run` has handed
 // down, or that another rank has posted, or else the cache's, probing for what it lacks.
 SharedFacts ObtainSharedFacts(const ProbeScope& scope, Asker asker = Asker::kProgram);
+// The same for exactly this view, so what was handed down does not count.
+SharedFacts ObtainSharedFacts(const ProbeView& view, Asker asker = Asker::kProgram);
 
 // The value of kInheritedFactsVariable for descendants that see these GPUs or some of them. Those
 // that start long after take only the set of GPUs and the scope from it, and get fresh facts.

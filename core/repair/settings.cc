@@ -63,12 +63,15 @@ ProcessSettingsVote::~ProcessSettingsVote() { --PerProcess<PendingVotes>().count
 const char* SettingForNccl(const char* name) {
   const auto records = CommunicatorsOfThisThread();
   // The probe, the roll call and a vote each have their limit.
+  const bool is_about_links = std::string_view(name) == "NCCL_P2P_DISABLE";
   for (const auto& record : records) {
     while (record->is_held && IsNcclsThread()) usleep(1000);
+    if (is_about_links && !record->is_held && record->before_links)
+      std::call_once(record->before_links_once, record->before_links);
   }
   while (tuner::IsProcessWide(name) && PerProcess<PendingVotes>().count > 0) usleep(100);
   Served* entry = Find(name);
-  if (entry != nullptr) {
+  if (entry != nullptr && !entry->value.empty()) {
     entry->asked = true;
     return entry->value.c_str();
   }

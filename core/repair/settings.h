@@ -10,7 +10,8 @@
 
 namespace nccl_gate {
 
-// From now on, NCCL sees these values. Calls must not overlap.
+// From now on, NCCL sees these values. An empty one takes an earlier one back. Calls must not
+// overlap.
 absl::Status ServeSettings(const Module& nccl, const std::map<std::string, std::string>& settings);
 
 // An env plugin other than the gate's answers NCCL itself, so nothing served would arrive.
@@ -27,7 +28,7 @@ class ProcessSettingsVote {
 };
 
 // The served value, or that of this thread's communicator's profile, or else the environment's.
-// Takes no lock.
+// Takes no lock, except in Communicator::before_links.
 const char* SettingForNccl(const char* name);
 
 bool NcclHasAskedFor(const std::string& name);

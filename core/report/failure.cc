@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
@@ -93,6 +94,12 @@ std::string ExplainWait(const Report& report, std::chrono::milliseconds waited, 
       ranks > 1 ? absl::StrCat("one of the other ", ranks - 1, " ranks") : "another rank",
       ": check that all have started, that none has failed, and that they can reach each other "
       "(NCCL_SOCKET_IFNAME, firewall)");
+}
+
+std::string DescribeUntried(const std::vector<Unchecked>& untried) {
+  const auto what = [](std::string* list, const Unchecked& entry) { list->append(entry.what); };
+  return absl::StrCat("unverified: the gate could not try ", absl::StrJoin(untried, "; ", what),
+                      " (", untried[0].reason, "), so a repair may be missing");
 }
 
 void NameUnknownSkips(const UserSettings& user) {

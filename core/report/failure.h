@@ -26,6 +26,9 @@ std::vector<std::string> ExplainFailure(const Report* report, std::string_view l
 std::string ExplainWait(const Report& report, std::chrono::milliseconds waited, int ranks,
                         bool all_came);
 
+// One line for the log. There must be some.
+std::string DescribeUntried(const std::vector<Unchecked>& untried);
+
 // Logs one line if NCCL_GATE_SKIP has an id that is no cause.
 void NameUnknownSkips(const UserSettings& user);
 

@@ -25,9 +25,13 @@ Json PlanToJson(const Plan& plan) {
   Json repairs = Json::array();
   for (const Repair repair : plan.repairs)
     repairs.push_back(kRepairNames[static_cast<int>(repair)]);
-  return {{"schema", 1},          {"verdict", kVerdictNames[static_cast<int>(plan.verdict())]},
-          {"findings", findings}, {"settings", plan.settings},
-          {"repairs", repairs},   {"unchecked", unchecked}};
+  return {{"schema", 1},
+          {"verdict", kVerdictNames[static_cast<int>(plan.verdict())]},
+          {"findings", findings},
+          {"settings", plan.settings},
+          {"repairs", repairs},
+          {"unchecked", unchecked},
+          {"verified", plan.is_verified()}};
 }
 
 Json FactsAsMember(const Facts& facts) {

@@ -25,7 +25,7 @@ struct Report {
   std::vector<std::string> failures;     // Repairs that could not be made.
 };
 
-// `schema`, `verdict`, `findings`, `settings`, `repairs` and `unchecked`.
+// `schema`, `verdict`, `findings`, `settings`, `repairs`, `unchecked` and `verified`.
 nlohmann::ordered_json PlanToJson(const Plan& plan);
 nlohmann::ordered_json FactsAsMember(const Facts& facts);
 // Indented, with a final newline. Bytes that are not UTF-8 are replaced.

@@ -13,7 +13,7 @@
 namespace nccl_gate {
 
 // The wrapper stands for the program's own request too, which may come before a fork.
-enum class WayIn : int { kWrapper, kEnvPlugin, kNetPlugin, kNcclCall };
+enum class WayIn : int { kWrapper, kEnvPlugin, kNetPlugin, kTunerPlugin, kNcclCall };
 
 class Collectives;
 

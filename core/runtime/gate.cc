@@ -39,11 +39,16 @@ Session* FindSession(const void* nccl_address) {
   return nullptr;
 }
 
-Session& OpenSession(const void* nccl_address, Ranks ranks, Asker asker) {
+Session& OpenSession(const void* nccl_address, Ranks ranks, WayIn way) {
   if (Session* session = FindSession(nccl_address)) return *session;
   std::optional<Module> nccl = Module::Containing(nccl_address);
   if (!nccl) throw std::runtime_error("NCCL is not among the loaded objects");
-  const auto probe = [&](const ProbeScope& scope) -> const SharedFacts& {
+  const Asker asker = way == WayIn::kWrapper ? Asker::kProgram : Asker::kInit;
+  const auto probe = [&](ProbeScope scope) -> const SharedFacts& {
+    scope.own_gpus = ranks.unused_gpus == 0 ? 0 : ~ranks.unused_gpus;
+    scope.few_gpus = 1;
+    // NCCL's plugins never learn the ranks' GPUs. A job that needs P2P needs two.
+    if (!SeesInits(way)) std::tie(scope.own_gpus, scope.few_gpus) = std::pair(NamedGpus(), 2);
     if (!gate->shared_facts) gate->shared_facts = ObtainSharedFacts(scope, asker);
     return *gate->shared_facts;
   };
@@ -55,14 +60,17 @@ ncclResult_t EnterGate(const void* nccl_address, WayIn way, Ranks ranks) {
   if (mode == Mode::kOff) return ncclSuccess;
   const std::lock_guard lock(gate->mutex);
   try {
-    Session& session =
-        OpenSession(nccl_address, ranks, way == WayIn::kWrapper ? Asker::kProgram : Asker::kInit);
+    Session& session = OpenSession(nccl_address, ranks, way);
     session.Enter(mode, way);
     if (mode != Mode::kStrict || !session.HasObjection(ranks)) return ncclSuccess;
   } catch (const std::exception& error) {
     Log(absl::StrCat("warning: the gate could not do its work: ", error.what()));
     if (mode != Mode::kStrict) return ncclSuccess;
   }
+  return Refuse();
+}
+
+ncclResult_t Refuse() {
   if (!std::exchange(gate->has_refused, true)) Log("failing the init, because the mode is strict");
   return ncclSystemError;
 }

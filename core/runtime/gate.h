@@ -30,7 +30,7 @@ void ChooseMode(Mode mode);
 
 // These two need the lock.
 Session* FindSession(const void* nccl_address);
-Session& OpenSession(const void* nccl_address, Ranks ranks = {}, Asker asker = Asker::kInit);
+Session& OpenSession(const void* nccl_address, Ranks ranks = {}, WayIn way = WayIn::kTunerPlugin);
 
 // Runs `body` under the lock, if this NCCL has been through the gate.
 void WithSession(const void* nccl_address, auto body) {
@@ -42,6 +42,9 @@ void WithSession(const void* nccl_address, auto body) {
 
 // Probes, plans and repairs, once for each NCCL. Anything but success is strict mode's refusal.
 ncclResult_t EnterGate(const void* nccl_address, WayIn way, Ranks ranks = {});
+
+// What an init returns in the mode `strict`. Needs the lock.
+ncclResult_t Refuse();
 
 // Zero if it does not say.
 int VersionOf(const Module& nccl);

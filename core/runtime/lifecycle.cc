@@ -11,6 +11,7 @@
 #include "core/runtime/entry.h"
 #include "core/runtime/gate.h"
 #include "core/runtime/host_collectives.h"
+#include "core/runtime/host_plan.h"
 #include "core/runtime/roll_call.h"
 #include "core/runtime/tuning.h"
 
@@ -19,8 +20,7 @@ namespace {
 
 using bootstrap::InitOutcome;
 
-// What a probe of a healthy GPU takes. NCCL reads NCCL_CUMEM_HOST_ENABLE in the call itself, so
-// that one comes too late for a non-blocking init that has had to go ahead.
+// For ranks that start together to agree before a non-blocking call goes on to NCCL.
 constexpr std::chrono::milliseconds kLongestPause(500);
 
 // While it is zero, a poll costs nanoseconds.
@@ -35,12 +35,10 @@ bool IsInsideAnInit() { return !CommunicatorsOfThisThread().empty(); }
 
 Ranks RanksOf(const Communicators& records) {
   const bool is_all = records[0]->kind == InitCall::kAllDevices;
-  Ranks ranks = {records[0]->size, is_all, is_all ? ~uint64_t{0} : 0};
-  for (const auto& record : records) {
-    if (record->device >= 0 && record->device < 64)
-      ranks.unused_gpus &= ~(uint64_t{1} << record->device);
-  }
-  return ranks;
+  std::vector<int> gpus;
+  for (const auto& record : records) gpus.push_back(record->device);
+  // A group may yet bring the other ranks.
+  return {records[0]->size, is_all || records[0]->is_grouped, is_all ? ~GpuMask(gpus) : 0};
 }
 
 // Probes and repairs, if that has not happened yet.
@@ -60,33 +58,25 @@ ncclResult_t RefusalOf(const Communicators& records) {
 // All that ranks settle before NCCL reads its settings. Each joins before any waits, since they may
 // be ranks of one communicator.
 void Meet(const Communicators& records) {
+  NoteWhetherAllRanksAreHere(records);
   for (const auto& record : records) BeginRollCall(record);
   for (const auto& record : records) AwaitAgreement(*record);
+  FollowHost(records);
   if (RefusalOf(records) != ncclSuccess) return;
   AgreeOnProfiles(records);
   for (const auto& record : records)
     WithSession(record->nccl_address, [](Session& session) { session.NoteCached(Cached::kAll); });
 }
 
-// Never waits, although another thread may be probing.
-bool IsPrepared(const void* nccl_address) {
-  const std::unique_lock lock(TheGate().mutex, std::try_to_lock);
-  return lock && FindSession(nccl_address) != nullptr;
-}
-
-// If that is not done soon, NCCL's init thread is made to wait for it in the caller's place.
+// If the ranks do not come soon, NCCL's init thread is made to wait for it in the caller's place.
 void MeetWithoutBlocking(const std::shared_ptr<Communicator>& record, const Module& nccl) {
   std::promise<void> promise;
   const std::future<void> done = promise.get_future();
   record->is_deferred = true;
-  // The mode `report` has nothing to hold NCCL for.
-  record->is_held = CurrentMode() != Mode::kReport;
+  record->is_held = true;
   absl::Cleanup release = [&] { record->is_held = false; };
   StartQuietThread([record, promise = std::move(promise)]() mutable {
-    AtBoundary([&] {
-      Prepare({record});
-      Meet({record});
-    });
+    AtBoundary([&] { Meet({record}); });
     record->is_held = false;
     promise.set_value();
   }).detach();
@@ -104,10 +94,11 @@ void BeginInits(const Communicators& records) {
       first->outlives_call ? Module::Containing(first->nccl_address) : std::nullopt;
   // The end of NCCL's thread is the only sign of the init's end that needs no poll.
   if (nccl) FollowThreadsOf(*nccl).IgnoreError();
-  if (nccl && first->kind == InitCall::kFromId &&
-      (first->waits || !IsPrepared(first->nccl_address)))
-    return MeetWithoutBlocking(first, *nccl);
+  // Even a non-blocking init waits for the probe, since NCCL reads NCCL_CUMEM_HOST_ENABLE and tries
+  // such memory in the call itself.
   Prepare(records);
+  if (nccl && first->waits && first->refusal == ncclSuccess)
+    return MeetWithoutBlocking(first, *nccl);
   // NCCL starts a group's inits at its end, and the group may hold more ranks.
   if (!first->is_grouped || first->refusal != ncclSuccess) Meet(records);
 }
@@ -144,6 +135,7 @@ ncclResult_t CallNccl(const Communicators& records, bool starts_inits, NcclCall 
 
 void EndInit(Communicator& record, InitOutcome outcome) {
   if (record.init_has_ended.exchange(true)) return;
+  if (outcome == InitOutcome::kSucceeded) NoteUntriedGpus(record);
   EndRollCall(record, outcome);
   if (outcome != InitOutcome::kSucceeded) record.channel.Leave();
 }

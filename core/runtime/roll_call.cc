@@ -74,7 +74,8 @@ void Join(Communicator& record, Session& session) {
   if (record.identity.name.empty() || record.size < 2 || record.size > kMostPeers ||
       record.rank < 0 || record.rank >= record.size)
     return;
-  PeerInfo info = session.OwnInfo(record.waits);
+  PeerInfo info = session.OwnInfo(record.waits, record.follows_host);
+  info.gpu = record.gpu;
   const HostName host = HostIdentity();
   std::tie(info.rank, info.ranks, info.process) =
       std::tuple(record.rank.load(), record.size.load(), getpid());
@@ -132,6 +133,8 @@ void BeginRollCall(const std::shared_ptr<Communicator>& record) {
     record->has_begun = true;
     if (record->init_has_ended) return;
     session.BeginInit();
+    record->follows_host = !record->is_child() && record->size > 1 && session.MayFollowHost();
+    record->gpu = session.UuidOf(record->device);
     TheGate().job_problem.reset();
     const bool hears_all_hosts = record->identity.address && MayUseNetwork(record->nccl_address);
     if (record->waits && !hears_all_hosts) {
@@ -166,7 +169,7 @@ void AwaitAgreement(Communicator& record) {
 }
 
 void EndRollCall(Communicator& record, bootstrap::InitOutcome outcome) {
-  // The probe is still under way, and holds the gate's lock.
+  // The thread that meets for it has not begun.
   if (!record.has_begun) return;
   const bool has_succeeded = outcome == bootstrap::InitOutcome::kSucceeded;
   const bool was_refused = record.refusal != ncclSuccess;

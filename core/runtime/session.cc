@@ -7,6 +7,7 @@
 #include "core/comm/nccl_threads.h"
 #include "core/elf/library_file.h"
 #include "core/nccl/releases.h"
+#include "core/policy/host_rules.h"
 #include "core/policy/policy.h"
 #include "core/probe/host.h"
 #include "core/probe/setup.h"
@@ -24,6 +25,7 @@ namespace nccl_gate {
 namespace {
 
 constexpr const char* kTunerSetting = "NCCL_TUNER_PLUGIN";
+constexpr const char* kP2pSwitch = "NCCL_P2P_DISABLE";
 
 Library Examine(const Module& nccl) {
   Library library = ReadLibraryFile(nccl.path()).value_or(Library{.path = nccl.path()});
@@ -42,9 +44,11 @@ Session::Session(Module nccl, Ranks ranks, const Prober& probe) : nccl_(std::mov
   const UserSettings& user = user_ = ReadUserSettings(library.version);
   ProbeScope scope = ScopeOfNccl(user, library.version, HasAmdCpu());
   scope.unused_gpus = ranks.unused_gpus;
+  const ProbeScope needed = scope;
   WidenForProfiles(ReadProfiles(), user, scope);
   const SharedFacts& shared = probe(scope);
   const Machine& machine = shared.machine;
+  gpus_ = JobGpus(shared, needed);
   NameUnknownSkips(user);
   for (const std::string& line : MistypedVariables()) Log(line);
   report_.facts = {.machine = machine, .process = ReadProcessFacts(), .library = library};
@@ -117,25 +121,35 @@ void Session::Enter(Mode mode, WayIn way) {
     Log(absl::StrCat(nccl_.path(), " is NCCL ", FormatNcclVersion(version()),
                      ", and the gate needs 2.21 or later; leaving it alone"));
   }
-  for (const auto& [finding, handling] : report_.plan.findings) {
+  Announce(report_.plan);
+  if (must_apply && is_supported_) {
+    if ((!report_.plan.settings.empty() || profiles_.AnyApplies()) && SeesInits(way) &&
+        HasNcclBegun()) {
+      for (const auto& [name, value] : report_.plan.settings) may_be_too_late_.insert(name);
+      if (cached_ == Cached::kNothing) profiles_.Drop("NCCL was running before the gate arrived");
+    }
+    Apply(way, report_.plan);
+  }
+  profiles_.Announce();
+  if (!SeesInits(way) && is_supported_) SayUntried(gpus_.Untried({}));
+  WriteReportFile(report_);
+}
+
+void Session::Announce(const Plan& plan) const {
+  for (const auto& [finding, handling] : plan.findings) {
     const bool is_change = handling == Handling::kRepair || handling == Handling::kOverride;
     Log(absl::StrCat(handling == Handling::kRepair ? "" : "warning: ", finding.Line(),
-                     is_change && !must_apply ? " (not done: the mode is report)" : ""));
+                     is_change && !report_.applied ? " (not done: the mode is report)" : ""));
   }
-  if (must_apply && is_supported_) Apply(way, report_.plan);
-  profiles_.Announce();
-  WriteReportFile(report_);
+}
+
+bool Session::HasNcclBegun() const {
+  const absl::StatusOr<Driver> driver = Driver::Load();
+  return driver.ok() && HasBegunAnInit(nccl_, *driver);
 }
 
 void Session::Apply(WayIn way, const Plan& plan) {
   std::map<std::string, std::string> settings = plan.settings;
-  if ((!settings.empty() || profiles_.AnyApplies()) &&
-      (way == WayIn::kWrapper || way == WayIn::kNcclCall)) {
-    const absl::StatusOr<Driver> driver = Driver::Load();
-    arrived_late_ = driver.ok() && HasBegunAnInit(nccl_, *driver);
-  }
-  if (arrived_late_ && cached_ == Cached::kNothing)
-    profiles_.Drop("NCCL was running before the gate arrived");
   if (profiles_.AnyApplies()) AskNotToCache(nccl_);
   if (profiles_.AnyApplies() || !profile_.path.empty() ||
       plan.repairs.contains(Repair::kSharedMemory)) {
@@ -175,11 +189,11 @@ bool Session::HasObjection(Ranks ranks) const {
 }
 
 void Session::NoteSettingsThatCameTooLate() {
-  if (!std::exchange(arrived_late_, false)) return;
-  for (const auto& [name, value] : report_.plan.settings) {
+  const size_t before = report_.too_late.size();
+  for (const std::string& name : std::exchange(may_be_too_late_, {})) {
     if (!NcclHasAskedFor(name)) NoteTooLate(name);
   }
-  if (!report_.too_late.empty()) WriteReportFile(report_, /*is_update=*/true);
+  if (report_.too_late.size() != before) WriteReportFile(report_, /*is_update=*/true);
 }
 
 void Session::BeginInit() {
@@ -194,11 +208,14 @@ void Session::NoteCached(Cached cached) {
   cached_ = std::max(cached_, cached);
 }
 
-PeerInfo Session::OwnInfo(bool waits) const {
+PeerInfo Session::OwnInfo(bool waits, bool follows_host) const {
   // In the mode `report`, the plan is not what NCCL sees.
   Plan in_force = report_.applied ? report_.plan : Plan();
   in_force.settings.insert(process_settings_.begin(), process_settings_.end());
-  PeerInfo info = PeerInfoFor(report_.facts, user_, in_force, waits);
+  const Leeway leeway = !follows_host || waits || !report_.applied ? Leeway::kNothing
+                        : cached_ == Cached::kNothing              ? Leeway::kAll
+                                                                   : Leeway::kLinks;
+  PeerInfo info = PeerInfoFor(report_.facts, user_, in_force, waits, leeway);
   if (const std::optional<Finding> problem = StandingProblem(report_))
     info.problem = problem->Line();
   if (report_.failures.empty()) info.socket_scope = SocketScope();
@@ -226,15 +243,79 @@ void Session::TakeProcessSettings(const JudgedProfile& profile) {
 }
 
 void Session::Concede(std::span<const Concession> concessions) {
-  const Plan more = PlanConcessions(concessions, user_, report_.plan);
-  for (const auto& [name, value] : more.settings) report_.plan.settings[name] = value;
-  report_.plan.repairs.insert(more.repairs.begin(), more.repairs.end());
-  for (const auto& [finding, handling] : more.findings) {
-    report_.plan.Add(handling, finding);
-    Log(finding.Line());
+  Extend(PlanConcessions(concessions, user_, report_.plan));
+}
+
+bool Session::MayFollowHost() const {
+  return is_supported_ && cached_ != Cached::kAll && gpus_.DependOnPeers();
+}
+
+void Session::FollowHost(const std::vector<std::string>& gpus,
+                         std::span<const Concession> concessions, bool has_nccl_begun) {
+  if (const SharedFacts* wider = gpus_.Try(gpus)) {
+    Facts facts = report_.facts;
+    facts.machine = wider->machine;
+    if (gpus_.HasOwnView(*wider)) report_.facts = facts;
+    Extend(WidenPlan(facts, user_, report_.plan), has_nccl_begun);
   }
-  if (more.settings.empty() && more.repairs.empty()) return;
-  Apply(WayIn::kNcclCall, more);
+  Extend(PlanConcessions(concessions, user_, report_.plan), has_nccl_begun);
+}
+
+bool Session::HiddenGpusMayLackCuMem(int ranks) const {
+  Facts facts = report_.facts;
+  const auto visible = std::ssize(facts.machine.gpus);
+  if (!report_.applied || ranks <= visible || facts.machine.host_gpus <= visible) return false;
+  facts.machine = gpus_.LookAtHost();
+  return std::ranges::any_of(WidenPlan(facts, user_, report_.plan).settings,
+                             [](const auto& entry) { return IsReadBeforeRanksMeet(entry.first); });
+}
+
+void Session::NoteUntried(std::span<const std::string> gpus, bool speaks) {
+  if (!is_supported_) return;
+  if (!untried_) untried_.emplace();
+  const std::vector<Unchecked> untried = gpus_.Untried(gpus);
+  for (const Unchecked& entry : untried) {
+    if (std::ranges::count(*untried_, entry) == 0) untried_->push_back(entry);
+  }
+  if (speaks) SayUntried(untried);
+  const std::vector<Unchecked> before = report_.plan.unchecked;
+  report_.plan.SetUnchecked(*untried_);
+  if (report_.plan.unchecked != before) WriteReportFile(report_, /*is_update=*/true);
+}
+
+void Session::SayUntried(const std::vector<Unchecked>& untried) {
+  if (!untried.empty() && !std::exchange(has_said_untried_, true)) Log(DescribeUntried(untried));
+}
+
+void Session::NoteHoldsAllRanks(bool holds) {
+  if (!is_supported_ || cached_ == Cached::kAll ||
+      std::exchange(report_.facts.process.holds_all_ranks, holds) == holds)
+    return;
+  if (holds && DisablesP2pOnlyForImports(report_.facts, user_, report_.plan)) {
+    const auto entry = std::ranges::find(report_.plan.findings, Cause("ipc-broken"),
+                                         [](const auto& e) { return e.finding.cause; });
+    Log("withdrawn: " + Finding{entry->finding.cause, entry->finding.evidence,
+                                "this process holds all ranks, so they keep P2P"}
+                            .Line());
+    report_.plan.findings.erase(entry);
+    report_.plan.settings.erase(kP2pSwitch);
+    may_be_too_late_.erase(kP2pSwitch);
+    if (report_.applied) ServeSettings(nccl_, {{kP2pSwitch, ""}}).IgnoreError();
+  }
+  Extend(WidenPlan(report_.facts, user_, report_.plan));
+}
+
+void Session::Extend(const Plan& more, bool has_nccl_begun) {
+  for (const auto& [name, value] : more.settings) {
+    report_.plan.settings[name] = value;
+    if (report_.applied && IsReadBeforeRanksMeet(name) && (has_nccl_begun || HasNcclBegun()))
+      may_be_too_late_.insert(name);
+  }
+  report_.plan.repairs.insert(more.repairs.begin(), more.repairs.end());
+  for (const auto& [finding, handling] : more.findings) report_.plan.Add(handling, finding);
+  Announce(more);
+  if (more.findings.empty()) return;
+  if (report_.applied) Apply(WayIn::kNcclCall, more);
   const std::string plan = FingerprintOf(report_.facts, user_, report_.plan, "").plan;
   if (std::exchange(fingerprint_.plan, plan) != plan)
     profiles_.Drop("the ranks have agreed on another plan");
@@ -264,8 +345,8 @@ void Session::NoteFailure(std::string_view what, const absl::Status& error) {
 void Session::NoteTooLate(const std::string& name) {
   report_.too_late.push_back(name);
   Log(absl::StrCat("warning: too late for ", name, "=", report_.plan.settings.at(name),
-                   ": NCCL was running before the gate arrived, and keeps the value it first read; "
-                   "set it in the environment, or start the job with `nccl-gate run`"));
+                   ": NCCL has read it already, and keeps that value; set it in the environment, "
+                   "or start the job with `nccl-gate run`"));
 }
 
 }  // namespace nccl_gate

@@ -8,6 +8,7 @@
 #include "core/probe/shared_facts.h"
 #include "core/report/report.h"
 #include "core/runtime/entry.h"
+#include "core/runtime/job_gpus.h"
 #include "core/runtime/profiles.h"
 #include "core/settings/settings_reader.h"
 
@@ -15,10 +16,12 @@ namespace nccl_gate {
 
 // Those of a new communicator.
 struct Ranks {
-  int count = 0;  // Zero: not known.
-  bool all_in_this_process = false;
+  int count = 0;                     // Zero: not known.
+  bool all_in_this_process = false;  // As far as is known before a group has ended.
   uint64_t unused_gpus = 0;  // One bit for each visible GPU that is known to hold none of them.
 };
+
+inline bool SeesInits(WayIn way) { return way == WayIn::kWrapper || way == WayIn::kNcclCall; }
 
 // The gate's dealings with one loaded NCCL. Not thread-safe.
 class Session {
@@ -45,7 +48,18 @@ class Session {
 
   void BeginInit();
   // What this process tells its peers, less its place among them.
-  PeerInfo OwnInfo(bool waits) const;
+  PeerInfo OwnInfo(bool waits, bool follows_host) const;
+  // Whether the ranks of the init that is beginning can still change the plan.
+  bool MayFollowHost() const;
+  // Makes the trials that these GPUs lack, and turns off what they or the other ranks call for.
+  void FollowHost(const std::vector<std::string>& gpus, std::span<const Concession> concessions,
+                  bool has_nccl_begun);
+  std::string UuidOf(int device) const { return gpus_.UuidOf(device); }
+  bool HiddenGpusMayLackCuMem(int ranks) const;
+  // Has the report list what a communicator on these GPUs relies on untried. One line says it.
+  void NoteUntried(std::span<const std::string> gpus, bool speaks);
+  bool has_noted_untried() const { return untried_.has_value(); }
+  void NoteHoldsAllRanks(bool holds);
   // Turns off what the job's ranks have agreed to do without.
   void Concede(std::span<const Concession> concessions);
   // NCCL is about to read these settings, and keeps them for the life of the process.
@@ -67,7 +81,12 @@ class Session {
  private:
   int version() const { return report_.facts.library->version; }
   void JudgeProfilesInView(const std::vector<SharedProfile>& files);
+  void Announce(const Plan& plan) const;
   void Apply(WayIn way, const Plan& plan);
+  // Adds to the plan in force, and says so.
+  void Extend(const Plan& more, bool has_nccl_begun = false);
+  bool HasNcclBegun() const;
+  void SayUntried(const std::vector<Unchecked>& untried);
   void NoteFailure(std::string_view what, const absl::Status& error);
   void NoteTooLate(const std::string& name);
 
@@ -79,11 +98,14 @@ class Session {
   tuner::InitSettings process_settings_;
   bool is_supported_ = true;
   bool announced_ = false;
-  bool arrived_late_ = false;
+  std::set<std::string> may_be_too_late_;
   bool has_seen_init_ = false;
   tuner::Fingerprint fingerprint_;
   std::string host_;
   Profiles profiles_;
+  JobGpus gpus_;
+  std::optional<std::vector<Unchecked>> untried_;  // Of all communicators so far.
+  bool has_said_untried_ = false;
 };
 
 }  // namespace nccl_gate

@@ -2,7 +2,6 @@
 
 #include "core/base/text.h"
 #include "core/base/thread.h"
-#include "core/nccl/driver.h"
 #include "core/probe/host.h"
 #include "core/repair/settings.h"
 #include "core/runtime/gate.h"
@@ -74,9 +73,8 @@ bool Gather(Communicator& record, const std::vector<const JudgedProfile*>& candi
   WithSession(record.nccl_address, [&](Session& session) {
     if (session.profiles().sizes_with_ungated_ranks.contains(record.size)) patience /= 20;
   });
-  const absl::StatusOr<Driver> driver = Driver::Load();
-  const std::optional<std::vector<std::string>> gpus = record.channel.AllGather(
-      kGpusTopic, HostIdentity().id, driver.ok() ? driver->UuidOf(record.device) : "", patience);
+  const std::optional<std::vector<std::string>> gpus =
+      record.channel.AllGather(kGpusTopic, HostIdentity().id, record.gpu, patience);
   std::string mismatch = "not every rank of the communicator came to this host in time with it";
   WithSession(record.nccl_address, [&](Session& session) {
     for (size_t i = 0; gpus && i < candidates.size() && record.fitting_profile == nullptr; ++i) {

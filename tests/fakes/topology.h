@@ -6,6 +6,7 @@
 //   TEST_BRIDGED=1   those NVLinks join the GPUs directly, with no switch
 //   TEST_DROPS=far   peer writes between switches vanish; `all`: every peer write does
 //   TEST_BUSY=PID    that process is using every GPU
+//   TEST_CGROUP=N    CUDA can reach only that GPU
 //   TEST_CLIQUE=1    the GPUs are in a multi-node NVLink domain
 //   TEST_FABRIC=N    the status that Fabric Manager gives them
 //   TEST_USED_MIB=N  memory in use on each GPU by processes that NVML does not list
@@ -16,7 +17,11 @@
 #pragma once
 
 #include <cstdlib>
+#include <numeric>
+#include <sstream>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace nccl_gate::test {
 
@@ -33,14 +38,23 @@ inline int GpuCount() { return Number("TEST_GPUS", 2); }
 inline bool HasNvlink() { return Setting("TEST_LINKS") == "nvl"; }
 inline bool ShareSwitch(int first, int second) { return first / 2 == second / 2; }
 
-// Only single digits are understood.
+// CUDA_VISIBLE_DEVICES holds numbers or UUIDs, and ends at the first GPU that is out of reach.
+inline std::vector<int> VisibleGpus() {
+  std::vector<int> gpus(Setting("CUDA_VISIBLE_DEVICES").empty() ? GpuCount() : 0);
+  std::iota(gpus.begin(), gpus.end(), 0);
+  std::istringstream list{std::string(Setting("CUDA_VISIBLE_DEVICES"))};
+  for (std::string word; std::getline(list, word, ',');) {
+    const int gpu = word.starts_with("GPU-") ? std::stoi(word.substr(4, 2), nullptr, 16) - 1
+                                             : std::atoi(word.c_str());
+    if (Number("TEST_CGROUP", gpu) != gpu) break;
+    gpus.push_back(gpu);
+  }
+  return gpus;
+}
 inline int HostIndex(int gpu) {
-  const std::string_view visible = Setting("CUDA_VISIBLE_DEVICES");
-  return visible.empty() ? gpu : visible[2 * static_cast<size_t>(gpu)] - '0';
+  const std::vector<int> visible = VisibleGpus();
+  return gpu >= 0 && gpu < std::ssize(visible) ? visible[gpu] : gpu;
 }
-inline int VisibleGpuCount() {
-  const std::string_view visible = Setting("CUDA_VISIBLE_DEVICES");
-  return visible.empty() ? GpuCount() : static_cast<int>(visible.size() + 1) / 2;
-}
+inline int VisibleGpuCount() { return static_cast<int>(VisibleGpus().size()); }
 
 }  // namespace nccl_gate::test

@@ -1,7 +1,7 @@
 #include "core/probe/helper/feature_probe.h"
 
 #include <algorithm>
-#include <bit>
+#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "core/nccl/releases.h"
@@ -13,13 +13,20 @@
 namespace nccl_gate {
 namespace {
 
-constexpr const char* kBusy = "the GPU is full, in exclusive mode or used by another job";
 constexpr const char* kNotOffered = "the driver does not offer it";
 constexpr const char* kOutOfScope = "the job does not use it";
 
+Outcome Spared(const Gpu& gpu) {
+  return Outcome::Unknown(gpu.shared ? "the GPU is used by another job"
+                                     : "the GPU is nearly full or in exclusive mode");
+}
+
 // NVML starts at once, and gets the GPUs when the driver has listed them.
-void ServeNvml(int socket) {
-  SendMachine(socket, ProbeNvml([&] { return ReceiveMachine(socket).value_or(Machine()).gpus; }));
+Child StartNvml(const ProbeScope& scope) {
+  return Child([&](int socket) {
+    const auto visible_gpus = [&] { return ReceiveMachine(socket).value_or(Machine()).gpus; };
+    SendMachine(socket, ProbeNvml(visible_gpus, /*is_for_a_job=*/scope.few_gpus != 0));
+  });
 }
 
 Machine AwaitNvml(const Child& nvml, const Machine& machine, std::chrono::milliseconds limit) {
@@ -34,10 +41,12 @@ void AddNvmlFacts(const Machine& seen, Machine& machine) {
   machine.nvml = seen.nvml;
   machine.hidden_nvml = seen.hidden_nvml;
   machine.driver_release = seen.driver_release;
+  machine.host_gpus = seen.host_gpus;
   if (seen.gpus.size() != machine.gpus.size()) return;
   for (size_t i = 0; i < machine.gpus.size(); ++i) {
     machine.gpus[i].shared = seen.gpus[i].shared && !machine.gpus[i].busy;
     machine.gpus[i].busy |= seen.gpus[i].busy;
+    machine.gpus[i].in_use = seen.gpus[i].in_use;
     machine.gpus[i].exhausted = seen.gpus[i].exhausted;
     machine.gpus[i].in_fabric_clique = seen.gpus[i].in_fabric_clique;
     machine.gpus[i].nvlink_bridged = seen.gpus[i].nvlink_bridged;
@@ -94,12 +103,12 @@ Outcome TryFeature(TrialRunner& runner, const ProbeScope& scope, const Machine& 
                           : runner.Try({TrialOf(feature), index, index, false});
     return outcome.broken() ? outcome : Outcome::Skipped(kOutOfScope);
   }
-  Outcome control = scope.Spares(gpu) ? Outcome::Unknown(kBusy) : runner.Control(index);
+  Outcome control = scope.Spares(machine, index) ? Spared(gpu) : runner.Control(index);
   if (!control.works() && kGpuFeatures[feature].needs_context) return control;
   TrialRequest request{TrialOf(feature), index, index, control.works()};
   // Importing host memory can fail only between GPUs, when they have no P2P.
   const int neighbour = (index + 1) % static_cast<int>(machine.gpus.size());
-  if (feature == kHostMemory && control.works() && !scope.Spares(machine.gpus[neighbour]) &&
+  if (feature == kHostMemory && control.works() && !scope.Spares(machine, neighbour) &&
       scope.Uses(neighbour) && runner.Control(neighbour).works()) {
     request.other_gpu = neighbour;
   }
@@ -129,9 +138,10 @@ void TryLinks(TrialRunner& runner, const ProbeScope& scope, Machine& machine) {
     } else if (nearer_is_broken) {
       // NCCL_P2P_LEVEL cannot exclude a pair without excluding all that are as far apart.
       trial = Outcome::Skipped("a pair at least as close is broken");
-    } else if (scope.Spares(machine.gpus[link->first]) ||
-               scope.Spares(machine.gpus[link->second])) {
-      trial = Outcome::Unknown(kBusy);
+    } else if (scope.Spares(machine, link->first)) {
+      trial = Spared(machine.gpus[link->first]);
+    } else if (scope.Spares(machine, link->second)) {
+      trial = Spared(machine.gpus[link->second]);
     } else {
       trial = runner.Try({TrialKind::kP2p, link->first, link->second, true});
     }
@@ -140,32 +150,40 @@ void TryLinks(TrialRunner& runner, const ProbeScope& scope, Machine& machine) {
 }
 
 Outcome TryMulticast(TrialRunner& runner, const ProbeScope& scope, const Machine& machine) {
-  uint64_t used = 0;
-  std::vector<Gpu> gpus;
-  for (int gpu = 0; gpu < std::ssize(machine.gpus) && gpu < 64; ++gpu) {
-    if (!scope.Uses(gpu)) continue;
-    used |= uint64_t{1} << gpu;
-    gpus.push_back(machine.gpus[gpu]);
-  }
   if (!scope.multicast) return Outcome::Skipped(kOutOfScope);
+  std::vector<int> group;
+  for (int gpu = 0; gpu < std::ssize(machine.gpus) && gpu < 64; ++gpu) {
+    if (scope.Uses(gpu)) group.push_back(gpu);
+  }
+  const auto is_spared = [&](int gpu) { return scope.Spares(machine, gpu); };
+  const auto is_own = [&](int gpu) { return scope.Owns(machine, gpu); };
+  if (std::ranges::any_of(group, is_spared) && std::ranges::count_if(group, is_own) > 1)
+    std::erase_if(group, std::not_fn(is_own));
+
+  std::vector<Gpu> gpus(group.size());
+  std::ranges::transform(group, gpus.begin(), [&](int gpu) { return machine.gpus[gpu]; });
   if (!std::ranges::all_of(gpus, &Gpu::multicast_claimed)) return Outcome::Skipped(kNotOffered);
-  if (gpus.size() < 2) return Outcome::Skipped("it needs two visible GPUs");
+  if (group.size() < 2) return Outcome::Skipped("it needs two visible GPUs");
   if (std::ranges::any_of(gpus, [](const Gpu& gpu) { return gpu.features[kVmm].trial.broken(); })) {
     return Outcome::Skipped("it needs vmm");
   }
-  if (std::ranges::any_of(gpus, &Gpu::busy)) return Outcome::Unknown(kBusy);
-  return runner.Try({TrialKind::kMulticast, std::countr_zero(used), 0, true, used});
+  const auto spared = std::ranges::find_if(group, is_spared);
+  const bool with_context = spared == group.end();
+  const Outcome outcome =
+      runner.Try({TrialKind::kMulticast, group[0], 0, with_context, GpuMask(group)});
+  return with_context || outcome.broken() ? outcome : Spared(machine.gpus[*spared]);
 }
 
 }  // namespace
 
-Machine AskNvml(const Machine& machine, std::chrono::milliseconds deadline) {
-  return AwaitNvml(Child(ServeNvml), machine, deadline);
+Machine AskNvml(const Machine& machine, std::chrono::milliseconds deadline,
+                const ProbeScope& scope) {
+  return AwaitNvml(StartNvml(scope), machine, deadline);
 }
 
 Machine ProbeFeatures(const std::string& driver_path, std::chrono::milliseconds deadline,
                       const ProbeScope& scope, const Machine& known) {
-  const Child nvml(ServeNvml);
+  const Child nvml = StartNvml(scope);
   TrialRunner runner(driver_path, deadline);
   Machine machine = runner.AwaitInventory();
   if (!machine.driver.works()) return machine;

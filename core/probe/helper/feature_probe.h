@@ -13,6 +13,7 @@ Machine ProbeFeatures(const std::string& driver_path, std::chrono::milliseconds 
                       const ProbeScope& scope, const Machine& known);
 
 // What NVML alone says of these GPUs. It starts no CUDA.
-Machine AskNvml(const Machine& machine, std::chrono::milliseconds deadline);
+Machine AskNvml(const Machine& machine, std::chrono::milliseconds deadline,
+                const ProbeScope& scope);
 
 }  // namespace nccl_gate

@@ -25,6 +25,11 @@ std::string ProcessFile(pid_t pid, const char* name) {
 
 bool IsOfJob(pid_t rank, pid_t pid) {
   if (pid <= 0) return false;
+  // An MPS server does no work of its own, and its clients' memory shows.
+  if (const std::string name = ProcessFile(pid, "comm");
+      name.starts_with("nccl-gate-help") || name.starts_with("nvidia-cuda-mps"))
+    return true;
+  if (rank == 0) return false;
   if (getsid(pid) == getsid(0)) return true;
   const pid_t launcher = ParentOf(rank);
   if (launcher == 0 || ParentOf(pid) != launcher) return false;

@@ -17,6 +17,7 @@ struct GpuUse {
 
 // For each GPU, whether a process outside the job that is asking may be using it. The job is this
 // session, and the siblings of `rank`, since torchrun gives each rank a session of its own.
+// With a `rank` of zero there is no job, so whatever runs beside the probes is another.
 std::vector<bool> AreUsedByOtherJobs(pid_t rank, const std::vector<GpuUse>& gpus);
 
 // Zero when it cannot be read.

@@ -74,9 +74,10 @@ void TryMulticast(const Trial& trial) {
   CUmulticastObjectProp properties{.numDevices = static_cast<unsigned>(gpus.size()),
                                    .size = kTrialBytes,
                                    .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+  // The recommended size is hundreds of MiB, which a GPU that others use may not have to spare.
   size_t granularity = 0;
   TRY_CUDA(trial, cuMulticastGetGranularity, &granularity, &properties,
-           CU_MULTICAST_GRANULARITY_RECOMMENDED);
+           CU_MULTICAST_GRANULARITY_MINIMUM);
   properties.size = std::max(properties.size, granularity);
   CUmemGenericAllocationHandle group = 0;
   TRY_CUDA(trial, cuMulticastCreate, &group, &properties);
@@ -90,7 +91,7 @@ void TryMulticast(const Trial& trial) {
     while (bound > 0) trial.driver.cuMulticastUnbind(group, gpus[--bound], 0, properties.size);
   };
   for (; bound < gpus.size(); ++bound) {
-    trial.Enter(gpus[bound]);
+    if (trial.request.with_context) trial.Enter(gpus[bound]);
     memory.emplace_back(trial,
                         DeviceMemory(trial, gpus[bound], CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
                         properties.size);

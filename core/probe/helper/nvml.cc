@@ -71,6 +71,7 @@ void MakeRequiredCalls(Nvml& nvml, Machine& machine) {
   };
   unsigned count = 0;
   if (!NVML_OK(nvmlInit_v2) || !NVML_OK(nvmlDeviceGetCount_v2, &count)) return fail(false);
+  machine.host_gpus = static_cast<int>(count);
   std::vector<std::pair<nvmlDevice_t, bool>> devices;
   for (unsigned index = 0; index < count; ++index) {
     nvmlDevice_t device{};
@@ -167,13 +168,14 @@ struct Place {
   bool under_flattened_switch;
 };
 
-void FindBusyGpus(Nvml& nvml, const std::vector<Place>& places, Machine& machine) {
+void FindBusyGpus(Nvml& nvml, const std::vector<Place>& places, bool is_for_a_job,
+                  Machine& machine) {
+  std::vector<GpuUse> uses;
   const auto look = [&] {
-    std::vector<GpuUse> uses;
-    uses.reserve(places.size());
+    uses.clear();
     for (const Place& place : places) uses.push_back(ReadUse(nvml, place.device));
     // This is a fork of the helper, which the rank started.
-    return AreUsedByOtherJobs(ParentOf(getppid()), uses);
+    return AreUsedByOtherJobs(is_for_a_job ? ParentOf(getppid()) : 0, uses);
   };
   std::vector<bool> used = look();
   // A process that is starting or ending has memory, and is not on NVML's list.
@@ -185,6 +187,7 @@ void FindBusyGpus(Nvml& nvml, const std::vector<Place>& places, Machine& machine
     Gpu& gpu = machine.gpus[i];
     const bool is_full = IsFull(nvml, places[i].device);
     gpu.busy = used[i] || is_full;
+    gpu.in_use = used[i] && !uses[i].is_secret;
     gpu.shared = used[i] && !is_full;
     gpu.exhausted = gpu.busy && IsExhausted(nvml, places[i].device);
   }
@@ -210,7 +213,7 @@ Path PathBetween(Nvml& nvml, Place first, Place second) {
 
 }  // namespace
 
-Machine ProbeNvml(const std::function<std::vector<Gpu>()>& visible_gpus) {
+Machine ProbeNvml(const std::function<std::vector<Gpu>()>& visible_gpus, bool is_for_a_job) {
   void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
   if (library == nullptr) {
     return {.nvml = {State::kBroken, Failure::kRefused, "dlopen", 0, dlerror()}};
@@ -238,7 +241,7 @@ Machine ProbeNvml(const std::function<std::vector<Gpu>()>& visible_gpus) {
       machine.links.push_back({.path = PathBetween(nvml, peer, place)});
     places.push_back(place);
   }
-  FindBusyGpus(nvml, places, machine);
+  FindBusyGpus(nvml, places, is_for_a_job, machine);
   return machine;
 }
 

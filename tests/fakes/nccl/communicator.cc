@@ -71,14 +71,6 @@ void CheckPoolsAreApart(const DriverTable& cuda, const CUmemPoolProps& propertie
   if (blocks[0] == blocks[1]) throw Failure(ncclInternalError, "pools share a block");
 }
 
-void ShowSettings() {
-  for (const char* name :
-       {"NCCL_CUMEM_ENABLE", "NCCL_CUMEM_HOST_ENABLE", "NCCL_NVLS_ENABLE", "NCCL_P2P_DISABLE",
-        "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_TUNER_PLUGIN"}) {
-    if (!GetEnv(name).empty()) std::printf("NCCL sees %s=%s\n", name, GetEnv(name).c_str());
-  }
-}
-
 }  // namespace
 
 ncclComm::~ncclComm() {
@@ -97,7 +89,7 @@ void ncclComm::SetUpGpu() {
     CheckCuda(cuda->create(&handle, 4096, &properties, 0));
     cuda->release(handle);
   }
-  if (!Setting("TEST_SHOW_SETTINGS").empty()) ShowSettings();
+  ShowSettings({"NCCL_CUMEM_ENABLE", "NCCL_TUNER_PLUGIN"});
   if (!Setting("TEST_DEEP_SEARCH").empty()) SearchDeeply();
   const CUmemPoolProps properties{.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu}};
   if (!Setting("TEST_POOLS_APART").empty()) CheckPoolsAreApart(*cuda, properties);
@@ -130,6 +122,8 @@ void ncclComm::Initialise(const Meet& meet) {
     hosts.insert(peer.host);
   }
   mesh.Connect(peers, self.rank);
+  // As in NCCL, these are read only when the ranks have met.
+  ShowSettings({"NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_NVLS_ENABLE", "NCCL_SHM_DISABLE"});
   ShareSegment(peers);
   Tune(hosts.size());
 }

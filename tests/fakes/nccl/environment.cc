@@ -74,6 +74,14 @@ bool UsesCuMem(const DriverTable& cuda, int gpu) {
   return uses;
 }
 
+void ShowSettings(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const std::string value = GetEnv(name);
+    if (!value.empty() && !Setting("TEST_SHOW_SETTINGS").empty())
+      std::printf("NCCL sees %s=%s\n", name, value.c_str());
+  }
+}
+
 void Record(const std::string& line) {
   if (!Setting("TEST_CALLS").empty())
     std::ofstream(Setting("TEST_CALLS").data(), std::ios::app) << line + "\n";

@@ -36,6 +36,9 @@ const std::string& Uncached();
 // Decided at the first call, for the life of the process.
 bool UsesCuMem(const DriverTable& cuda, int gpu);
 
+// Reads them, and prints those that are set if TEST_SHOW_SETTINGS is.
+void ShowSettings(std::initializer_list<const char*> names);
+
 // Adds a line to the file TEST_CALLS.
 void Record(const std::string& line);
 

@@ -83,6 +83,8 @@ ncclComm* NewComm(const ncclConfig_t* config, std::optional<CUdevice> gpu = {}) 
   }
   if (const std::string chosen = Param("NCCL_COMM_BLOCKING"); !chosen.empty())
     comm->config.blocking = std::stoi(chosen);
+  // NCCL reads this one on the caller's thread, also for an init that does not block.
+  ShowSettings({"NCCL_CUMEM_HOST_ENABLE"});
   if (const DriverTable* cuda = StartRuntime()) {
     if (gpu || cuda->current_device(&comm->gpu) != CUDA_SUCCESS) comm->gpu = gpu.value_or(0);
     CheckCuda(cuda->retain_context(&comm->context, comm->gpu));
