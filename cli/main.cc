@@ -140,6 +140,7 @@ void AddTuneCommand(CLI::App& app, CommandResult& result) {
       command->add_option("--check-time", arguments->check_seconds, "Seconds for its long check")
           ->check(CLI::Range(1, 86400))
           ->needs("--host-all-reduce"),
+      command->add_flag("--force", arguments->force, "Measure even beside other work on the GPUs"),
       command->add_option("--runs", arguments->runs, "Fresh processes in which a rule must win")
           ->check(CLI::Range(2, 100)),
       command->add_option("--timeout", arguments->timeout_seconds, "Seconds for one measurement")
@@ -227,7 +228,11 @@ int main(int argc, char** argv) try {
   try {
     app.parse(is_run ? 2 : argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? kExitOk : kExitBadInput;
+    if (app.exit(error) == 0) return kExitOk;
+    for (const std::string& path :
+         app.get_subcommand("doctor")->get_option("--prometheus")->results())
+      WriteUnfinishedMetrics(path);
+    return kExitBadInput;
   }
   const int status = result.ok() ? *result : FailInput(result.status());
   if (!std::cout.flush()) return FailInput(absl::UnavailableError("cannot write the output"));

@@ -71,7 +71,8 @@ absl::StatusOr<int> PrintPlan(const std::optional<std::string>& facts_file, bool
 absl::StatusOr<int> PrintProgramPlan(const std::string& request,
                                      const std::optional<std::string>& facts_file) {
   ASSIGN_OR_RETURN(const Program program, ProgramFromJson(request));
-  const ProbeScope scope = ScopeOfProgram(program, ReadUserSettings(0));
+  ProbeScope scope = ScopeOfProgram(program, ReadUserSettings(0));
+  if (program.gpus.empty()) scope.own_gpus = NamedGpus();
   ASSIGN_OR_RETURN(const Facts facts, facts_file
                                           ? LoadFacts(*facts_file)
                                           : Facts{.machine = ObtainSharedFacts(scope).machine});

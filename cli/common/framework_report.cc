@@ -13,7 +13,7 @@ std::vector<NamedProgramPlan> PlanInstalledFrameworks(const Machine& machine) {
   std::vector<NamedProgramPlan> plans = {
       {"any", "any program", PlanAnyProgram(machine, "python3", Mode::kFix)}};
   Program server = ProgramFromEnvironment();
-  server.is_tensor_parallel = true;
+  server.is_tensor_parallel = server.is_pipeline_parallel = true;
   for (const Framework framework : {Framework::kVllm, Framework::kSglang}) {
     const std::optional<InstalledFramework> installed = FindFramework(framework);
     if (!installed) continue;
@@ -56,6 +56,7 @@ nlohmann::ordered_json ProgramPlanToJson(const ProgramPlan& plan) {
     changes.push_back({{"cause", change.finding.cause->id},
                        {"line", change.Line()},
                        {"action", kProgramActionNames[static_cast<int>(change.action)]},
+                       {"must_agree", change.must_agree},
                        {"variables", change.variables}});
     if (const FrameworkSwitch* path = change.turns_off) {
       changes.back()["switch"] = {{"kind", kSwitchKindNames[static_cast<int>(path->kind)]},

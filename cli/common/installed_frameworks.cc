@@ -67,6 +67,8 @@ bool InstalledFramework::Takes(const FrameworkSwitch& path) const {
     return FileHolds(absl::StrCat(directory, "/", file), absl::StrCat("    ", path.name, rest));
   };
   if (path.kind == SwitchKind::kVariable) {
+    if (path.off_value != "0")
+      return Variable(std::string(path.name).c_str()) != path.off_value && holds("envs.py", ":");
     if (bool is_on = false; absl::SimpleAtob(Variable(std::string(path.name).c_str()), &is_on))
       return is_on;
     return framework == Framework::kVllm ? holds("envs.py", ": bool = True")

@@ -67,8 +67,14 @@ Plan PlanThisMachine(const Facts& facts, const UserSettings& user) {
   return plan;
 }
 
+// A directory's name may hold any character, so there is no telling where a path begins.
+void RemoveDirectories(std::string& text) { text.erase(0, text.rfind('/') + 1); }
+
 void RemoveIdentities(Facts& facts) {
-  if (facts.library) facts.library->path.erase(0, facts.library->path.rfind('/') + 1);
+  if (facts.library) RemoveDirectories(facts.library->path);
+  // These two can hold the loader's error.
+  RemoveDirectories(facts.machine.driver.detail);
+  RemoveDirectories(facts.machine.nvml.detail);
   if (!facts.process.interfaces) return;
   for (Interface& interface : *facts.process.interfaces) {
     // enx001122334455 is named after its hardware address.

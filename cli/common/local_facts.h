@@ -18,6 +18,9 @@ UserSettings SettingsFor(const Facts& facts);
 // As MakePlan, but an unfit library's finding also names a fit one that is installed here.
 Plan PlanThisMachine(const Facts& facts, const UserSettings& user);
 
+// Keeps what follows the last slash.
+void RemoveDirectories(std::string& text);
+
 // For what gets pasted into bug reports.
 void RemoveIdentities(Facts& facts);
 

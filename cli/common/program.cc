@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::pair<std::string_view, bool Program::*> kProgramTraits[] = {
     {"tensor_parallel", &Program::is_tensor_parallel},
+    {"pipeline_parallel", &Program::is_pipeline_parallel},
     {"spans_hosts", &Program::spans_hosts},
     {"starts_ranks", &Program::starts_its_ranks},
     {"loaded_torch", &Program::has_loaded_torch},

@@ -18,6 +18,7 @@
 #include "core/base/status_macros.h"
 #include "core/base/text.h"
 #include "core/causes/cause.h"
+#include "core/probe/prober.h"
 #include "core/report/report.h"
 
 namespace nccl_gate::cli {
@@ -42,6 +43,12 @@ std::vector<std::string> CollectAdvice(const Facts& facts, const UserSettings& u
   const bool uses_sockets = facts.process.rdma_devices == 0 && !machine.gpus.empty() &&
                             (machine.gpus.size() == 1 || has_no_shm);
   const int nccl_version = facts.library ? facts.library->version : 0;
+  if (std::ranges::any_of(machine.gpus, &Gpu::shared) && NamedGpus() == 0) {
+    advice.emplace_back(
+        "Another job uses a GPU, so it was left alone. If your job is to use it too, name the "
+        "job's "
+        "GPUs in CUDA_VISIBLE_DEVICES, and they will be tried.");
+  }
   std::ranges::move(NetPluginAdvice(nccl_version, uses_sockets), std::back_inserter(advice));
   return advice;
 }
@@ -79,7 +86,12 @@ Json SelfTestToJson(const SelfTest& test) {
   return {{"stock", RunToJson(test.stock)}, {"gated", RunToJson(test.gated)}};
 }
 
+void WriteUnfinishedMetrics(const std::string& path) {
+  if (!path.empty() && !IsStream(path)) WriteOutputFile(path, UnfinishedMetrics()).IgnoreError();
+}
+
 absl::StatusOr<int> Doctor(const DoctorOptions& options) {
+  WriteUnfinishedMetrics(options.metrics_file);
   ASSIGN_OR_RETURN(const Facts facts, ProbeThisMachine());
   const Machine& machine = facts.machine;
   const UserSettings user = SettingsFor(facts);
@@ -95,8 +107,9 @@ absl::StatusOr<int> Doctor(const DoctorOptions& options) {
   const SelfTest test = options.no_self_test ? SelfTest{.skipped = "--no-self-test was given"}
                                              : RunSelfTest(facts, limit);
   AddObservedFindings(facts, test, plan);
-  for (const std::optional<Finding>& unmet : {CheckGpuCount(machine.gpus.size(), options),
-                                              CheckBandwidth(test.gated, test.skipped, options)}) {
+  for (const std::optional<Finding>& unmet :
+       {CheckGpuCount(machine.gpus.size(), options),
+        CheckBandwidth(machine.gpus.size(), test.gated, test.skipped, options)}) {
     if (unmet) plan.Add(Handling::kRefuse, *unmet);
   }
   if (!test.skipped.empty()) plan.unchecked.push_back({"a real all-reduce", test.skipped});
@@ -124,13 +137,13 @@ absl::StatusOr<int> Doctor(const DoctorOptions& options) {
   }
   const int status = DoctorStatus(plan, options, /*spans_hosts=*/false);
   absl::Status written;
+  // The caller reports a failure of standard output.
+  const bool has_printed = static_cast<bool>(std::cout.flush());
+  if (!options.hardware_report_file.empty())
+    written = WriteOutputFile(options.hardware_report_file, HardwareReport(facts, plan, test));
   if (!options.metrics_file.empty()) {
-    written = WriteFileAtomically(options.metrics_file,
-                                  Metrics(facts, plan, test, status == kExitOk), 0644);
-  }
-  if (!options.hardware_report_file.empty()) {
-    written.Update(
-        WriteFileAtomically(options.hardware_report_file, HardwareReport(facts, plan, test), 0644));
+    const bool passed = status == kExitOk && written.ok() && has_printed;
+    written.Update(WriteOutputFile(options.metrics_file, Metrics(facts, plan, test, passed)));
   }
   const int status_of_files = written.ok() ? kExitOk : FailInput(written);
   // A file that cannot be written must not hide a bad node.

@@ -28,6 +28,9 @@ struct DoctorOptions {
 // Returns the exit status.
 absl::StatusOr<int> Doctor(const DoctorOptions& options);
 
+// So that a check which never gets to its end does not leave an earlier one's success there.
+void WriteUnfinishedMetrics(const std::string& path);
+
 struct SelfTest;
 struct SelfTestRun;
 nlohmann::ordered_json RunToJson(const SelfTestRun& run);

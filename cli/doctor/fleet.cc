@@ -44,6 +44,17 @@ class Gauges {
   std::string name_;
 };
 
+void AddOutcome(Gauges& gauges, bool has_finished, bool passed, bool is_verified) {
+  gauges.Begin("check_timestamp_seconds", "When doctor last ran.");
+  gauges.Add(std::time(nullptr));
+  gauges.Begin("check_finished", "0 while doctor runs, and after it was cut short.");
+  gauges.Add(has_finished ? 1 : 0);
+  gauges.Begin("verified", "1 if nothing is unchecked.");
+  gauges.Add(is_verified ? 1 : 0);
+  gauges.Begin("check_success", "1 if doctor exited with status 0.");
+  gauges.Add(passed ? 1 : 0);
+}
+
 }  // namespace
 
 std::optional<Finding> CheckGpuCount(size_t gpus, const DoctorOptions& options) {
@@ -52,9 +63,9 @@ std::optional<Finding> CheckGpuCount(size_t gpus, const DoctorOptions& options) 
                                                        options.expect_gpus, " expected GPUs"));
 }
 
-std::optional<Finding> CheckBandwidth(const SelfTestRun& run, const std::string& skipped,
-                                      const DoctorOptions& options) {
-  if (options.min_bandwidth == 0) return std::nullopt;
+std::optional<Finding> CheckBandwidth(size_t gpus, const SelfTestRun& run,
+                                      const std::string& skipped, const DoctorOptions& options) {
+  if (options.min_bandwidth == 0 || gpus == 1) return std::nullopt;
   const std::string minimum = absl::StrCat("the minimum of ", options.min_bandwidth, " GB/s");
   if (!skipped.empty()) {
     return Finding{Cause("link-slow"), absl::StrCat(minimum, " cannot be shown: ", skipped),
@@ -82,10 +93,7 @@ std::string Metrics(const Facts& facts, const Plan& plan, const SelfTest& test, 
   gauges.Add(1, {{"version", NCCL_GATE_VERSION},
                  {"nccl_version", facts.library ? FormatNcclVersion(facts.library->version) : ""},
                  {"driver_version", facts.machine.driver_release}});
-  gauges.Begin("check_timestamp_seconds", "When doctor last ran.");
-  gauges.Add(std::time(nullptr));
-  gauges.Begin("check_success", "1 if doctor exited with status 0.");
-  gauges.Add(passed ? 1 : 0);
+  AddOutcome(gauges, /*has_finished=*/true, passed, plan.is_verified());
   gauges.Begin("verdict", "1 for the verdict that holds.");
   for (size_t verdict = 0; verdict < kVerdictNames.size(); ++verdict)
     gauges.Add(static_cast<Verdict>(verdict) == plan.verdict() ? 1 : 0,
@@ -113,8 +121,16 @@ std::string Metrics(const Facts& facts, const Plan& plan, const SelfTest& test, 
   return gauges.text;
 }
 
-std::string HardwareReport(Facts facts, const Plan& plan, const SelfTest& test) {
+std::string UnfinishedMetrics() {
+  Gauges gauges;
+  AddOutcome(gauges, /*has_finished=*/false, /*passed=*/false, /*is_verified=*/false);
+  return gauges.text;
+}
+
+std::string HardwareReport(Facts facts, Plan plan, SelfTest test) {
   RemoveIdentities(facts);
+  RemoveDirectories(test.skipped);
+  for (Unchecked& entry : plan.unchecked) RemoveDirectories(entry.reason);
   nlohmann::ordered_json json = PlanToJson(plan);
   for (auto& finding : json["findings"]) {
     finding.erase("evidence");

@@ -10,17 +10,19 @@
 namespace nccl_gate::cli {
 
 std::optional<Finding> CheckGpuCount(size_t gpus, const DoctorOptions& options);
-// A run that was skipped meets no minimum. One that failed has a finding of its own.
-std::optional<Finding> CheckBandwidth(const SelfTestRun& run, const std::string& skipped,
-                                      const DoctorOptions& options);
+// A run that was skipped meets no minimum. One that failed has a finding of its own, and a
+// lone GPU has no link to be slow.
+std::optional<Finding> CheckBandwidth(size_t gpus, const SelfTestRun& run,
+                                      const std::string& skipped, const DoctorOptions& options);
 
 // Adds `host`, `time` and `gate_version`.
 void AddOrigin(nlohmann::ordered_json& json);
 
 // In Prometheus's text format.
 std::string Metrics(const Facts& facts, const Plan& plan, const SelfTest& test, bool passed);
+std::string UnfinishedMetrics();
 
 // Facts and results with no free text from NCCL, which can hold names and addresses.
-std::string HardwareReport(Facts facts, const Plan& plan, const SelfTest& test);
+std::string HardwareReport(Facts facts, Plan plan, SelfTest test);
 
 }  // namespace nccl_gate::cli

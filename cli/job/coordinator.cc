@@ -8,6 +8,7 @@
 #include <cstring>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/base/status_macros.h"
@@ -99,10 +100,16 @@ class GroupRun {
   Clock::time_point stop_at_ = Clock::time_point::max();
 };
 
-// On Debian a host's own name gives 127.0.1.1, at which no other host would find it.
-bool IsOwnNameOnLoopback(const SocketAddress& address) {
+// Many hosts give their own name a loopback address, at which no other host would find them.
+bool IsOwnNameOnLoopback(const std::string& host, const SocketAddress& address) {
   const auto& ipv4 = reinterpret_cast<const sockaddr_in&>(address.storage);
-  return ipv4.sin_family == AF_INET && ntohl(ipv4.sin_addr.s_addr) == 0x7f000101;
+  const auto& ipv6 = reinterpret_cast<const sockaddr_in6&>(address.storage);
+  const bool is_loopback = ipv4.sin_family == AF_INET
+                               ? ntohl(ipv4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET
+                               : IN6_IS_ADDR_LOOPBACK(&ipv6.sin6_addr);
+  const bool is_meant = absl::StartsWithIgnoreCase(host, "localhost") || host.starts_with("127.") ||
+                        absl::StrContains(host, ':');
+  return is_loopback && !is_meant;
 }
 
 }  // namespace
@@ -133,8 +140,13 @@ std::vector<JobHost> HostsOf(const Introductions& introductions) {
 absl::StatusOr<Coordinator> Coordinator::Listen(const Placement& place) {
   RaiseSoftLimit(RLIMIT_NOFILE).IgnoreError();
   ASSIGN_OR_RETURN(SocketAddress address, place.Resolve());
-  if (IsOwnNameOnLoopback(address))
-    reinterpret_cast<sockaddr_in&>(address.storage).sin_addr.s_addr = INADDR_ANY;
+  if (IsOwnNameOnLoopback(place.host, address)) {
+    if (address.storage.ss_family == AF_INET) {
+      reinterpret_cast<sockaddr_in&>(address.storage).sin_addr.s_addr = INADDR_ANY;
+    } else {
+      reinterpret_cast<sockaddr_in6&>(address.storage).sin6_addr = in6addr_any;
+    }
+  }
   UniqueFd listener = nccl_gate::Listen(address);
   if (listener) return Coordinator(place, std::move(listener));
   return absl::UnavailableError(

@@ -143,7 +143,9 @@ void JobReport::CheckMinimums(const DoctorOptions& options) {
       Add(Handling::kRefuse, *unmet, {host});
     }
   }
-  if (const auto unmet = CheckBandwidth(search_.whole, skipped_, options))
+  size_t gpus = 0;
+  for (const JobHost& host : hosts_) gpus += host.gpu_count();
+  if (const auto unmet = CheckBandwidth(gpus, search_.whole, skipped_, options))
     Add(Handling::kRefuse, *unmet);
 }
 

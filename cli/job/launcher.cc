@@ -85,13 +85,18 @@ absl::StatusOr<Placement> ReadPlacement(const std::string& address) {
   if (place.host.empty()) place.host = Variable("MASTER_ADDR");
   if (place.host.empty() && (size == 1 || Variable(launcher->size_here) == absl::StrCat(size)))
     place.host = "localhost";
-  if (place.host.empty()) place.host = FirstSlurmHost(Variable("SLURM_STEP_NODELIST"));
+  // In an allocation, mpirun's step holds only its daemons, and its own host may be in none.
+  const bool is_mpirun =
+      !Variable("OMPI_COMM_WORLD_RANK").empty() || !Variable("MPI_LOCALNRANKS").empty();
+  if (place.host.empty())
+    place.host = FirstSlurmHost(Variable(is_mpirun ? "SLURM_JOB_NODELIST" : "SLURM_STEP_NODELIST"));
   if (place.host.empty()) {
     return absl::InvalidArgumentError(
         "this launcher does not say where rank 0 runs: give that host as --address HOST");
   }
   std::erase_if(place.host, [](char letter) { return letter == '[' || letter == ']'; });
-  ASSIGN_OR_RETURN(const int port, ChoosePort(place.port, place.job + Variable("SLURM_STEP_ID")));
+  const std::string step = is_mpirun ? "" : Variable("SLURM_STEP_ID");
+  ASSIGN_OR_RETURN(const int port, ChoosePort(place.port, place.job + step));
   place.port = absl::StrCat(port);
   return place;
 }

@@ -151,14 +151,13 @@ absl::StatusOr<SweepOptions> ParseSweep(const Arguments& arguments) {
   return options;
 }
 
-absl::StatusOr<Knobs> ChooseKnobs(const Arguments& arguments) {
+absl::StatusOr<Knobs> ChooseKnobs(const Arguments& arguments, const Facts& facts) {
   ASSIGN_OR_RETURN(auto asked, ParseWords<size_t>("--settings", arguments.settings, kKnobWords));
   std::ranges::sort(asked);
   if (asked.back() == kKnobSettings.size()) {
     if (asked.size() == 1) return Knobs();
     return absl::InvalidArgumentError("--settings: none goes with no other word");
   }
-  ASSIGN_OR_RETURN(const Facts facts, cli::ProbeThisMachine());
   const UserSettings user = cli::SettingsFor(facts);
   const std::vector<int>& devices = arguments.devices;
   const size_t gpus_used =

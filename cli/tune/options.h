@@ -5,6 +5,7 @@
 
 #include "cli/tune/settings_search.h"
 #include "cli/tune/tune.h"
+#include "core/facts/facts.h"
 
 namespace nccl_gate::tune {
 
@@ -17,6 +18,6 @@ struct Knobs {
 };
 
 // Those that were asked for, that the user has not set, and that a job here could be given.
-absl::StatusOr<Knobs> ChooseKnobs(const Arguments& arguments);
+absl::StatusOr<Knobs> ChooseKnobs(const Arguments& arguments, const Facts& facts);
 
 }  // namespace nccl_gate::tune

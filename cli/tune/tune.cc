@@ -39,9 +39,11 @@ struct Destinations {
 // Before the sweep, so that a typing error does not cost its minutes.
 absl::Status CheckWritable(const std::string& path) {
   struct stat file = {};
-  if (stat(path.c_str(), &file) == 0 && !S_ISREG(file.st_mode)) {
-    return absl::InvalidArgumentError(absl::StrCat("\"", path, "\" is not a regular file"));
+  if (stat(path.c_str(), &file) == 0 && S_ISDIR(file.st_mode)) {
+    return absl::InvalidArgumentError(absl::StrCat("\"", path, "\" is a directory"));
   }
+  if (lstat(path.c_str(), &file) == 0 && !S_ISREG(file.st_mode) && access(path.c_str(), W_OK) == 0)
+    return absl::OkStatus();
   const std::string directory = path.substr(0, path.rfind('/') + 1) + ".";
   return access(directory.c_str(), W_OK) == 0 ? absl::OkStatus() : ErrnoError(path);
 }
@@ -49,7 +51,7 @@ absl::Status CheckWritable(const std::string& path) {
 absl::StatusOr<Destinations> ChooseDestinations(const Arguments& arguments) {
   Destinations to = {arguments.output, arguments.chart};
   if (to.profile.empty() && !arguments.install) to.profile = "nccl-gate-profile.json";
-  if (to.chart.empty() && !to.profile.empty())
+  if (to.chart.empty() && !to.profile.empty() && !IsStream(to.profile))
     to.chart = absl::StrCat(absl::StripSuffix(to.profile, ".json"), ".svg");
   if (!to.chart.empty() && to.chart == to.profile)
     return absl::InvalidArgumentError("--chart and --output name the same file");
@@ -109,7 +111,7 @@ absl::StatusOr<int> Publish(const Tuning& tuning, const Destinations& to) {
   const std::string installed =
       to.store.empty() ? "" : tuner::PathInStore(tuning.sweep.fingerprint);
   const auto write = [](const std::string& path, std::string_view contents) {
-    return path.empty() ? absl::OkStatus() : WriteFileAtomically(path, contents, 0644);
+    return path.empty() ? absl::OkStatus() : WriteOutputFile(path, contents);
   };
   // The files first: a closed pipe on standard output ends this process.
   absl::Status wrote_profile = write(to.profile, profile);
@@ -132,6 +134,14 @@ absl::StatusOr<int> Publish(const Tuning& tuning, const Destinations& to) {
   return cli::kExitOk;
 }
 
+std::optional<int> GpuInUse(const Machine& machine, const std::vector<int>& devices) {
+  for (int gpu = 0; gpu < std::ssize(machine.gpus); ++gpu) {
+    if (machine.gpus[gpu].in_use && (devices.empty() || std::ranges::count(devices, gpu) != 0))
+      return gpu;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 absl::StatusOr<int> Tune(const Arguments& arguments) {
@@ -143,9 +153,15 @@ absl::StatusOr<int> Tune(const Arguments& arguments) {
                        : EnvironmentChanges());
   ASSIGN_OR_RETURN(const SweepOptions options, ParseSweep(arguments));
   ASSIGN_OR_RETURN(const Destinations destinations, ChooseDestinations(arguments));
-  ASSIGN_OR_RETURN(const Knobs knobs, ChooseKnobs(arguments));
-  ASSIGN_OR_RETURN(const Facts facts,
-                   arguments.devices.empty() ? Facts() : cli::ProbeThisMachine());
+  ASSIGN_OR_RETURN(const Facts facts, cli::ProbeThisMachine());
+  ASSIGN_OR_RETURN(const Knobs knobs, ChooseKnobs(arguments, facts));
+  if (const std::optional<int> gpu = GpuInUse(facts.machine, arguments.devices);
+      gpu && !arguments.force) {
+    Log(absl::StrCat("cannot tune: another process uses GPU ", *gpu,
+                     ", and each would distort the other; stop it, choose other GPUs with "
+                     "--devices, or give --force"));
+    return cli::kExitCannotWork;
+  }
 
   const WorkerOptions worker = {
       .worker = InstalledPath("libexec/nccl-gate-tune-worker"),

@@ -22,6 +22,7 @@ struct Arguments {
   std::vector<std::string> settings = {"p2p", "channels", "buffer", "threads", "shm-side"};
   std::vector<int> devices;
   bool host_all_reduce = false;
+  bool force = false;
   int check_seconds = 20;
   int runs = 3;
   int timeout_seconds = 60;

@@ -127,4 +127,21 @@ absl::Status WriteFileAtomically(const std::string& path, std::string_view conte
   return error;
 }
 
+bool IsStream(const std::string& path) {
+  struct stat status {};
+  return path.starts_with("/dev/std") || path.starts_with("/dev/fd/") ||
+         (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode));
+}
+
+absl::Status WriteOutputFile(const std::string& path, std::string_view contents, bool may_block) {
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0 || (S_ISREG(status.st_mode) && status.st_nlink == 1))
+    return WriteFileAtomically(path, contents, 0644);
+  const SignalShield shield(SIGPIPE);
+  // Behind /dev/stdout there may be a log that is worth keeping.
+  const int flags = (IsStream(path) ? O_APPEND : O_TRUNC) | (may_block ? 0 : O_NONBLOCK);
+  const UniqueFd fd(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0644));
+  return fd && WriteAll(fd.get(), contents) ? absl::OkStatus() : ErrnoError(path);
+}
+
 }  // namespace nccl_gate

@@ -33,4 +33,12 @@ bool WriteAll(int fd, std::string_view data);
 // Readers see the old contents or the new, never a part.
 absl::Status WriteFileAtomically(const std::string& path, std::string_view contents, mode_t mode);
 
+// A pipe, a device or one of this process's descriptors, which takes one document and no update.
+bool IsStream(const std::string& path);
+
+// For a path that a user gave. A plain file is replaced atomically, and a link or a stream is
+// written to. Without `may_block`, a pipe that nobody reads is an error.
+absl::Status WriteOutputFile(const std::string& path, std::string_view contents,
+                             bool may_block = true);
+
 }  // namespace nccl_gate

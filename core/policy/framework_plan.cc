@@ -18,7 +18,7 @@ struct Edit {
   const char* verb;  // One that takes a plain -s.
   std::string object;
   std::string consequence;
-  bool must_agree = false;  // Ranks that differ in it wait for each other for ever.
+  bool must_agree = false;
   bool is_in_reach = true;
   bool is_against_user = false;
 };
@@ -62,7 +62,8 @@ class ProgramPlanner {
   // The wording tells the reader whether the gate has made the change or has left it to them.
   ProgramChange& Add(const Lack& lack, const Edit& edit) {
     const std::string order = absl::StrCat(edit.verb, " ", edit.object);
-    ProgramChange change{.finding = {lack.cause, lack.evidence}, .is_warning = true};
+    ProgramChange change{
+        .finding = {lack.cause, lack.evidence}, .is_warning = true, .must_agree = edit.must_agree};
     std::string& text = change.finding.action;
     if (edit.must_agree && program_.spans_hosts) {
       text = absl::StrCat("you need to ", order, " on every host");
@@ -133,8 +134,9 @@ class ProgramPlanner {
 
   void PlanSwitch(const FrameworkSwitch& path) {
     std::optional<Lack> lack;
-    // Only tensor-parallel groups take these collectives.
-    if (path.is_allocator || program_.is_tensor_parallel) lack = Lacks(path.needs);
+    const bool has_group =
+        path.is_between_stages ? program_.is_pipeline_parallel : program_.is_tensor_parallel;
+    if (path.is_allocator || has_group) lack = Lacks(path.needs);
     if (!lack && program_.has_graph_pool_bug && path.name == "VLLM_USE_NCCL_SYMM_MEM") {
       const Cause cause("vllm-symm-mem-graph");
       lack = Lack{cause, absl::StrCat(cause->summary, ", which later releases can")};
@@ -152,7 +154,9 @@ class ProgramPlanner {
       lack->cause = Cause("allocator-unsupported");
       edit.consequence = "the server runs, but cannot give up its GPU memory to sleep";
     }
-    Add(*lack, edit).turns_off = &path;
+    ProgramChange& change = Add(*lack, edit);
+    change.turns_off = &path;
+    if (path.kind == SwitchKind::kVariable) change.variables.emplace(path.name, path.off_value);
   }
 
   // Custom all-reduces that allocate PyTorch's symmetric memory ask for multicast along with it.
@@ -207,9 +211,9 @@ ProbeScope ScopeOfProgram(const Program& program, const UserSettings& user) {
   for (const GpuFeature feature : {kHostMemory, kPinnedShm, kFabricHandles}) {
     scope.left_out.set(feature);
   }
-  if (!program.is_tensor_parallel) {
+  scope.multicast &= program.is_tensor_parallel;
+  if (!program.is_tensor_parallel && !program.is_pipeline_parallel) {
     scope.farthest_p2p.reset();
-    scope.multicast = false;
     scope.left_out.set(kLegacyIpc);
   }
   if (!program.gpus.empty()) scope.unused_gpus = ~GpuMask(program.gpus);
@@ -228,7 +232,7 @@ std::string SpellingOf(const FrameworkSwitch& path) {
     case SwitchKind::kArgument:
       return absl::StrCat("--", absl::StrReplaceAll(path.name, {{"_", "-"}}));
     case SwitchKind::kVariable:
-      return absl::StrCat(path.name, "=0");
+      return absl::StrCat(path.name, "=", path.off_value);
     case SwitchKind::kCompilerPass:
       break;
   }

@@ -30,6 +30,7 @@ struct Program {
   std::optional<Framework> framework;  // Absent: any other program.
   std::vector<int> gpus;               // Those that it uses. Empty: all, or not known.
   bool is_tensor_parallel = false;
+  bool is_pipeline_parallel = false;
   bool spans_hosts = false;       // And each host has a front end of its own.
   bool starts_its_ranks = false;  // So that one answer reaches them all.
   bool has_loaded_torch = false;  // Which has then chosen its allocator, also for a fork.
@@ -45,6 +46,7 @@ inline constexpr std::array kProgramActionNames = {"apply", "say", "refuse"};
 struct ProgramChange {
   Finding finding;
   bool is_warning = false;
+  bool must_agree = false;  // Ranks that differ in it wait for each other for ever.
   ProgramAction action = ProgramAction::kSay;
   // If there is one, the change holds only where the program has this path, and has it on.
   const FrameworkSwitch* turns_off = nullptr;

@@ -42,8 +42,10 @@ struct FrameworkSwitch {
   SwitchKind kind;
   std::string_view name;  // As in the framework's source. Not every release has it.
   unsigned needs;
-  bool on_by_default = false;  // For a variable, the installed release has the last word.
-  bool is_allocator = false;   // Otherwise a collective, on which all ranks must agree.
+  bool on_by_default = false;        // For a variable, the installed release has the last word.
+  bool is_allocator = false;         // Otherwise a collective, on which all ranks must agree.
+  bool is_between_stages = false;    // Of a pipeline. The other collectives are tensor-parallel.
+  std::string_view off_value = "0";  // Of a variable.
 
   // Whether it is the value true that turns the path off.
   constexpr bool is_negative() const { return name.find("disable_") != std::string_view::npos; }
@@ -69,6 +71,13 @@ inline constexpr FrameworkSwitch kFrameworkSwitches[] = {
     {kVllm, kCompilerPass, "fuse_allreduce_rms", kFlashInfer, true},
     {kVllm, kCompilerPass, "fuse_gemm_comms", kSymmetric},
     {kVllm, kCompilerPass, "enable_async_tp", kSymmetric},  // Its name in early releases.
+    // Left at "auto", it shares buffers wherever the stages have NVLink.
+    {.framework = kVllm,
+     .kind = kVariable,
+     .name = "VLLM_PP_TRANSPORT",
+     .needs = kIpcBuffers,
+     .is_between_stages = true,
+     .off_value = "nccl"},
     {kVllm, kArgument, "enable_sleep_mode", kVirtualMemory, false, true},
     {kVllm, kArgument, "enable_cumem_allocator", kVirtualMemory, false, true},
 

@@ -47,6 +47,14 @@ void SendCallsThroughWrapper(const void* nccl_address) {
   }
 }
 
+void WithReport(const void* nccl_address, auto body) {
+  AtBoundary([&] {
+    const std::lock_guard lock(TheGate().mutex);
+    if (const Session* session = FindSession(nccl_address)) return body(session->report());
+    if (const std::optional<Report>& unprobed = TheGate().unprobed) body(*unprobed);
+  });
+}
+
 }  // namespace
 
 void core::WrapperLoaded(const void* address) {
@@ -158,16 +166,16 @@ void core::SetLog(LogSink sink, void* context) { SetLogSink(sink, context); }
 
 size_t core::WriteReport(const void* nccl_address, char* buffer, size_t size) {
   std::string json;
-  WithSession(nccl_address, [&](Session& session) { json = ReportToJson(session.report()); });
+  WithReport(nccl_address, [&](const Report& report) { json = ReportToJson(report); });
   if (buffer != nullptr && size != 0) buffer[json.copy(buffer, size - 1)] = '\0';
   return json.size();
 }
 
 int core::VerdictNumber(const void* nccl_address) {
   int verdict = -1;
-  WithSession(nccl_address, [&](Session& session) {
-    verdict = static_cast<int>(session.report().plan.verdict());
-  });
+  if (AtBoundary(Mode::kOff, CurrentMode) == Mode::kOff) return verdict;
+  WithReport(nccl_address,
+             [&](const Report& report) { verdict = static_cast<int>(report.plan.verdict()); });
   return verdict;
 }
 

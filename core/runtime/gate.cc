@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/log.h"
+#include "core/policy/policy.h"
 
 namespace nccl_gate {
 namespace {
@@ -65,6 +66,9 @@ ncclResult_t EnterGate(const void* nccl_address, WayIn way, Ranks ranks) {
     if (mode != Mode::kStrict || !session.HasObjection(ranks)) return ncclSuccess;
   } catch (const std::exception& error) {
     Log(absl::StrCat("warning: the gate could not do its work: ", error.what()));
+    Report& report = gate->unprobed.emplace(Report{.mode = mode});
+    report.facts.machine.driver = Outcome::Unknown(error.what());
+    report.plan.SetUnchecked(ListUntried(report.facts.machine, {}));
     if (mode != Mode::kStrict) return ncclSuccess;
   }
   return Refuse();

@@ -16,6 +16,7 @@ struct GateState {
   std::recursive_mutex mutex;
   std::optional<SharedFacts> shared_facts;
   std::list<Session> sessions;
+  std::optional<Report> unprobed;  // Stands in for a session that could not be opened.
   std::set<std::vector<std::string>> explained;
   std::map<std::string, bool> said;    // The roll calls' lines, and whether each still stands.
   std::optional<Finding> job_problem;  // What the last one found.

@@ -61,6 +61,10 @@ std::vector<Unchecked> JobGpus::Untried(std::span<const std::string> uuids) cons
     untried.insert(untried.begin(), {"P2P to the other ranks of this host",
                                      "their GPUs are hidden from this process"});
   }
+  if (known != nullptr && !uuids.empty() &&
+      (known->view.scope.unused_gpus & ~scope.unused_gpus) != 0)
+    untried.insert(untried.begin(),
+                   {"P2P and IPC on some GPUs", "the first communicator did not use them"});
   return untried;
 }
 

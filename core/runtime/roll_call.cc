@@ -4,6 +4,7 @@
 
 #include "core/base/log.h"
 #include "core/base/thread.h"
+#include "core/comm/registry.h"
 #include "core/nccl/releases.h"
 #include "core/probe/host.h"
 #include "core/report/failure.h"
@@ -70,6 +71,13 @@ void Publish(Communicator& record) {
   });
 }
 
+// Another thread's rank, which has gone ahead. NCCL waits for this one before it reads the rest.
+bool HasPeerThatFollowsHost(const Communicator& record) {
+  return std::ranges::any_of(registry::All(), [&](const auto& other) {
+    return other->follows_host && other->identity.name == record.identity.name;
+  });
+}
+
 void Join(Communicator& record, Session& session) {
   if (record.identity.name.empty() || record.size < 2 || record.size > kMostPeers ||
       record.rank < 0 || record.rank >= record.size)
@@ -133,7 +141,8 @@ void BeginRollCall(const std::shared_ptr<Communicator>& record) {
     record->has_begun = true;
     if (record->init_has_ended) return;
     session.BeginInit();
-    record->follows_host = !record->is_child() && record->size > 1 && session.MayFollowHost();
+    record->follows_host = !record->is_child() && record->size > 1 && session.DependsOnPeers() &&
+                           (!session.has_cached_all() || HasPeerThatFollowsHost(*record));
     record->gpu = session.UuidOf(record->device);
     TheGate().job_problem.reset();
     const bool hears_all_hosts = record->identity.address && MayUseNetwork(record->nccl_address);

@@ -246,10 +246,6 @@ void Session::Concede(std::span<const Concession> concessions) {
   Extend(PlanConcessions(concessions, user_, report_.plan));
 }
 
-bool Session::MayFollowHost() const {
-  return is_supported_ && cached_ != Cached::kAll && gpus_.DependOnPeers();
-}
-
 void Session::FollowHost(const std::vector<std::string>& gpus,
                          std::span<const Concession> concessions, bool has_nccl_begun) {
   if (const SharedFacts* wider = gpus_.Try(gpus)) {

@@ -49,8 +49,9 @@ class Session {
   void BeginInit();
   // What this process tells its peers, less its place among them.
   PeerInfo OwnInfo(bool waits, bool follows_host) const;
-  // Whether the ranks of the init that is beginning can still change the plan.
-  bool MayFollowHost() const;
+  // Whether the other ranks' GPUs could change the plan.
+  bool DependsOnPeers() const { return is_supported_ && gpus_.DependOnPeers(); }
+  bool has_cached_all() const { return cached_ == Cached::kAll; }
   // Makes the trials that these GPUs lack, and turns off what they or the other ranks call for.
   void FollowHost(const std::vector<std::string>& gpus, std::span<const Concession> concessions,
                   bool has_nccl_begun);

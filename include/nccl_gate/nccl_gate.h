@@ -23,7 +23,8 @@ typedef enum {
 } ncclGateMode_t;
 
 typedef enum {
-  ncclGateHealthy = 0,
+  ncclGateHealthy =
+      0, /* The gate changes nothing. The report's "verified" says if all was tried. */
   ncclGateRepaired = 1,   /* In the mode Report: would be repaired. */
   ncclGateUnworkable = 2, /* Also when the mode Strict is going to fail the init. */
   ncclGateInactive = 3    /* The mode is Off, or no NCCL is loaded. */
@@ -33,8 +34,8 @@ typedef enum {
 typedef void (*ncclGateLogFn_t)(const char* line, void* context);
 
 /* Probes and repairs now, rather than in the first NCCL init. It starts no CUDA in this process,
- * so a fork may follow, unless nccl-gate-helper is missing from the installation. If PyTorch is
- * loaded, its NCCL calls go through the gate from then on. */
+ * so a fork may follow. If nccl-gate-helper cannot run, the probe is left to the first init. If
+ * PyTorch is loaded, its NCCL calls go through the gate from then on. */
 NCCL_GATE_API ncclGateVerdict_t ncclGatePrepare(void);
 
 /* Takes the place of NCCL_GATE_MODE. Repairs already made stay. Returns 0, or -1 for a bad mode. */

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _gate, _nccl, _plan
+from . import _gate, _hosts, _nccl, _plan
 from ._hooks import harmless, replace, wrap
 from ._paths import library_path
 from ._support import log
@@ -17,11 +17,18 @@ _WHAT = "put the gate in"
 _ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 
 
+_hooked: set[str] = set()
+
+
+def _is_gate(path: str) -> bool:
+    return os.path.basename(path) in (library_path().name, library_path("allreduce").name)
+
+
 def _gate_in_place_of(chosen: str, variable: str) -> str | None:
     """The library to open where the framework would open `chosen`; None leaves that to it."""
     if not _nccl.is_loaded():
         return None  # Another vendor's GPUs.
-    if os.path.basename(chosen) in (library_path().name, library_path("allreduce").name):
+    if _is_gate(chosen):
         return None
     if chosen and not _nccl.is_loaded(chosen):
         log(
@@ -49,17 +56,29 @@ def _mend_allocator() -> None:
         torch.cuda.memory._set_allocator_settings("expandable_segments:False")
 
 
-def install(wrapper_module: str, variable: str) -> None:
+def forget_variable_of_run(variable: str) -> None:
+    """`nccl-gate run` sets it for a server that does not load the plugin. This one has."""
+    is_under_run = "libnccl-gate" in os.environ.get("LD_PRELOAD", "")
+    is_hooked = variable in _hooked and _nccl.is_loaded()
+    if is_under_run and is_hooked and _is_gate(os.environ.get(variable, "")):
+        del os.environ[variable]
+
+
+def install(package: str, variable: str, find_in_rank: _plan.Finder) -> None:
     """Arrange for the framework's own communicators, and PyTorch's, to use the gate.
 
     Both steps wait for the process that communicates, which by then has its final GPUs and
-    settings. `variable` stays as it is, since vLLM's is part of its compile-cache key.
+    settings. `variable` is not set, since vLLM's is part of its compile-cache key. `package` is the
+    framework's that has its groups and communicators.
     """
 
     def prepare(_: Any) -> None:
         if _nccl.is_loaded():
             _gate.enable()
             _mend_allocator()
+
+    def join(_: Any) -> None:
+        _hosts.join(f"{package}.parallel_state", find_in_rank)
 
     def open_gate(original: Callable[..., None], self: Any, /, *args: Any, **kwargs: Any) -> None:
         with harmless(_WHAT):
@@ -72,6 +91,8 @@ def install(wrapper_module: str, variable: str) -> None:
 
     with harmless(_WHAT):
         distributed = importlib.import_module("torch.distributed")
-        wrap(distributed, "init_process_group", _WHAT, prepare)
+        wrap(distributed, "init_process_group", _WHAT, prepare, join)
     with harmless(_WHAT):
-        replace(importlib.import_module(wrapper_module).NCCLLibrary, "__init__", open_gate)
+        wrapper = importlib.import_module(f"{package}.device_communicators.pynccl_wrapper")
+        replace(wrapper.NCCLLibrary, "__init__", open_gate)
+        _hooked.add(variable)

@@ -40,7 +40,7 @@ def wrap(
     owner: Any,
     name: str,
     what: str,
-    before: Callable[[Any], None],
+    before: Callable[[Any], None] = lambda first: None,
     after: Callable[[Any], None] = lambda result: None,
 ) -> None:
     """Run `before` on the first argument of each call of `owner.name`, `after` on its result."""

@@ -25,6 +25,8 @@ class Switch(NamedTuple):
     name: str
     off: bool
     on_by_default: bool
+    value: str | None = None
+    """What a variable is to be set to."""
 
 
 # Gives what turns the path off; None if this release lacks it, or it is off already.
@@ -45,23 +47,40 @@ def ask(program: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(result.stdout))
 
 
-def carry_out(program: Mapping[str, Any], find: Finder = lambda switch: None) -> None:
-    plan = ask(program)
+def switch_of(change: Mapping[str, Any]) -> Switch | None:
+    fields = change.get("switch")
+    return Switch(**fields, value=change["variables"].get(fields["name"])) if fields else None
+
+
+def nothing_more() -> None:
+    """What a Finder gives where the change's variables do it all."""
+
+
+def make(change: Mapping[str, Any], find: Finder) -> bool:
+    """Make the change if its action says so. False if the path that it turns off is not on."""
+    switch = switch_of(change)
+    turn_off = find(switch) if switch else nothing_more
+    if turn_off is not None and change["action"] == "apply":
+        turn_off()
+        os.environ.update(change["variables"])
+    return turn_off is not None
+
+
+def say_once(line: str) -> None:
+    if line not in _said:
+        _said.add(line)
+        log(line)
+
+
+def carry_out(
+    program: Mapping[str, Any],
+    find: Finder = lambda switch: None,
+    is_left_to_ranks: Callable[[Mapping[str, Any]], bool] = lambda change: False,
+) -> None:
     is_refused = False
-    for change in plan["changes"]:
-        turn_off = find(Switch(**change["switch"])) if "switch" in change else lambda: None
-        if turn_off is None:
-            continue
-        if change["action"] == "apply":
-            turn_off()
-            os.environ.update(change["variables"])
-        is_refused |= change["action"] == "refuse"
-        if change["line"] not in _said:
-            _said.add(change["line"])
-            log(change["line"])
+    for change in ask(program)["changes"]:
+        if not is_left_to_ranks(change) and make(change, find):
+            is_refused |= change["action"] == "refuse"
+            say_once(change["line"])
     if is_refused:
         raise StrictRefusal("NCCL_GATE_MODE=strict refuses to start; see the nccl-gate lines above")
-
-
-def clear_variable(name: str) -> None:
-    os.environ[name] = "0"

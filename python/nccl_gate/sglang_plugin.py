@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _framework, _plan
+from . import _framework, _hosts, _plan
 from ._hooks import harmless, wrap
 from ._plan import Switch
 from ._support import mode
 
-_COMMUNICATORS = "sglang.srt.distributed.device_communicators"
+_DISTRIBUTED = "sglang.srt.distributed"
+# The arguments that a rank copies to globals of parallel_state, where they can still be changed.
+_GLOBALS = {
+    "disable_custom_all_reduce": ("_ENABLE_CUSTOM_ALL_REDUCE",),
+    "enable_mscclpp": ("_ENABLE_MSCCLPP", "_ENABLE_MSCCLPP_ALL_REDUCE"),
+    "enable_torch_symm_mem": ("_ENABLE_TORCH_SYMM_MEM_ALL_REDUCE",),
+}
 # What SGLang derives from an argument, for when it has done so before the plugin is loaded.
 _DERIVED: dict[str, dict[str, Any]] = {
     "enforce_disable_flashinfer_allreduce_fusion": {
@@ -41,25 +48,43 @@ def _find(args: Any, switch: Switch) -> Callable[[], None] | None:
     if switch.kind == "variable":
         field = getattr(importlib.import_module("sglang.srt.environ").envs, switch.name, None)
         is_on = field is not None and field.get()
-        return functools.partial(_plan.clear_variable, switch.name) if is_on else None
+        return _plan.nothing_more if is_on else None
     if bool(getattr(args, switch.name, switch.off)) == switch.off:
         return None
     return functools.partial(_assign, args, switch.name, switch.off)
 
 
+def _rank_can_switch(switch: Switch) -> bool:
+    return switch.kind == "variable" or switch.name in _GLOBALS
+
+
+def _find_in_rank(switch: Switch) -> Callable[[], None] | None:
+    if switch.kind == "variable":
+        return _find(None, switch)
+    state = sys.modules[f"{_DISTRIBUTED}.parallel_state"]
+    for name in _GLOBALS.get(switch.name, ()):
+        if getattr(state, name, False):
+            return functools.partial(setattr, state, name, False)
+    return None
+
+
 def _adapt(args: Any) -> None:
     global _has_adapted
     _has_adapted = True
-    count = args.tp_size * args.pp_size * args.dp_size
+    # With attention's data parallelism, the replicas are parts of the tensor-parallel group.
+    replicas = 1 if getattr(args, "enable_dp_attention", False) else args.dp_size
+    count = args.tp_size * args.pp_size * replicas // args.nnodes
+    uses_ray = getattr(args, "use_ray", False)
     first, step = args.base_gpu_id, args.gpu_id_step
     server = {
         "framework": "sglang",
-        "gpus": list(range(first, first + count * step, step)),
+        "gpus": [] if uses_ray else list(range(first, first + count * step, step)),
         "tensor_parallel": args.tp_size > 1,
+        "pipeline_parallel": args.pp_size > 1,
         "spans_hosts": args.nnodes > 1,
-        "starts_ranks": not getattr(args, "use_ray", False),
+        "starts_ranks": not uses_ray,
     }
-    _plan.carry_out(server, functools.partial(_find, args))
+    _hosts.plan_server(server, functools.partial(_find, args), _rank_can_switch)
 
 
 def _adapt_before_resolution(args: Any) -> None:
@@ -77,7 +102,7 @@ def _adapt_if_missed(args: Any) -> None:
 def register() -> None:
     if mode() == "off":
         return
-    _framework.install(f"{_COMMUNICATORS}.pynccl_wrapper", "SGLANG_NCCL_SO_PATH")
+    _framework.install(_DISTRIBUTED, "SGLANG_NCCL_SO_PATH", _find_in_rank)
     what = "check SGLang's own paths"
     with harmless(what):
         arguments = importlib.import_module("sglang.srt.server_args").ServerArgs

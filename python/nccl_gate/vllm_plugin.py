@@ -6,32 +6,36 @@ import functools
 import importlib
 import importlib.util
 import math
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _framework, _plan, _vllm_graph_pool
+from . import _framework, _hosts, _plan, _vllm_graph_pool
 from ._hooks import harmless, wrap
 from ._plan import Switch
 from ._support import mode
 
 _SIZES = ("tensor", "pipeline", "data", "prefill_context")
-_COMMUNICATORS = "vllm.distributed.device_communicators"
+_DISTRIBUTED = "vllm.distributed"
+_LIBRARY = "VLLM_NCCL_SO_PATH"
 _SYMMETRIC_MEMORY = "VLLM_USE_NCCL_SYMM_MEM"
 
 
-def _is_on(variable: str) -> bool:
+def _is_on(variable: str, off: str | None = None) -> bool:
     """As this release reads the variable; false if it has none of that name."""
-    return bool(getattr(importlib.import_module("vllm.envs"), variable, False))
+    value = getattr(importlib.import_module("vllm.envs"), variable, False)
+    return bool(value) and value != off
 
 
-def _will_run_pass(args: Any, value: bool | None, switch: Switch) -> bool:
+def _will_run_pass(args: Any, value: object, switch: Switch) -> bool:
     if getattr(args, "enforce_eager", False):
         return False
-    if value is not None:
+    if isinstance(value, bool):
         return value
-    # vLLM has yet to choose. Only FlashInfer's fusion comes unasked, from -O2 on.
+    # vLLM has yet to choose, and marks that with None or a sentinel.
+    # Only FlashInfer's fusion comes unasked, from -O2 on.
     return (
         switch.on_by_default
         and getattr(args, "optimization_level", 2) >= 2
@@ -41,7 +45,7 @@ def _will_run_pass(args: Any, value: bool | None, switch: Switch) -> bool:
 
 def _find(args: Any, switch: Switch) -> Callable[[], None] | None:
     if switch.kind == "variable":
-        return functools.partial(_plan.clear_variable, switch.name) if _is_on(switch.name) else None
+        return _plan.nothing_more if _is_on(switch.name, switch.value) else None
     if switch.kind == "pass":
         owner = getattr(args.compilation_config, "pass_config", None)
         is_on = _will_run_pass(args, getattr(owner, switch.name, False), switch)
@@ -51,21 +55,48 @@ def _find(args: Any, switch: Switch) -> Callable[[], None] | None:
     return functools.partial(setattr, owner, switch.name, switch.off) if is_on else None
 
 
+def _find_in_rank(switch: Switch) -> Callable[[], None] | None:
+    """By now the arguments have become the configuration, and one is copied to a global."""
+    if switch.kind == "variable":
+        return _find(None, switch)
+    config = importlib.import_module("vllm.config").get_current_vllm_config()
+    if switch.kind == "pass":
+        return _find(config, switch)
+    turn_off = _find(config.parallel_config, switch)
+    if turn_off is None:
+        return None
+
+    def turn_both_off() -> None:
+        turn_off()
+        sys.modules[f"{_DISTRIBUTED}.parallel_state"].set_custom_all_reduce(False)
+
+    return turn_both_off
+
+
 def _adapt(args: Any) -> None:
-    count = math.prod(getattr(args, f"{kind}_parallel_size", 1) for kind in _SIZES)
-    if (local := getattr(args, "data_parallel_size_local", None)) is not None:
-        count = count // args.data_parallel_size * local  # The others are on other hosts.
+    ranks = math.prod(getattr(args, f"{kind}_parallel_size", 1) for kind in _SIZES)
     executor = args.distributed_executor_backend
-    is_placed = executor == "ray" or getattr(args, "device_ids", None)
+    hosts = getattr(args, "nnodes", 1)
+    here = ranks // hosts
+    if executor == "external_launcher":
+        here = int(os.environ.get("LOCAL_WORLD_SIZE", ranks))
+    elif hosts == 1 and (local := getattr(args, "data_parallel_size_local", None)) is not None:
+        here = ranks // args.data_parallel_size * local
+    gpus = getattr(args, "device_ids", None) or list(range(here))
+    is_known = executor != "ray" and all(isinstance(gpu, int) for gpu in gpus)
     server = {
         "framework": "vllm",
-        "gpus": [] if is_placed else list(range(count)),
+        "gpus": gpus if is_known else [],
         "tensor_parallel": args.tensor_parallel_size > 1,
-        "spans_hosts": getattr(args, "nnodes", 1) > 1,
+        "pipeline_parallel": getattr(args, "pipeline_parallel_size", 1) > 1,
+        "spans_hosts": hosts > 1 or (executor == "external_launcher" and here < ranks),
         "starts_ranks": executor not in ("ray", "external_launcher"),
         "loaded_torch": True,
     }
-    _plan.carry_out(server, functools.partial(_find, args))
+    _hosts.plan_server(server, functools.partial(_find, args))
+    # It would change the compile-cache key. Ray's workers may have nothing else to go by.
+    if executor != "ray":
+        _framework.forget_variable_of_run(_LIBRARY)
 
 
 def _avoid_graph_pool_bug(config: Any) -> None:
@@ -84,7 +115,7 @@ def _avoid_graph_pool_bug(config: Any) -> None:
 def register() -> None:
     if mode() == "off":
         return
-    _framework.install(f"{_COMMUNICATORS}.pynccl_wrapper", "VLLM_NCCL_SO_PATH")
+    _framework.install(_DISTRIBUTED, _LIBRARY, _find_in_rank)
     # The front end asks, once. Its configuration and variables reach every worker.
     what = "check vLLM's own paths"
     with harmless(what):

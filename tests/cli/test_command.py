@@ -23,7 +23,7 @@ class Plan(FakeCase):
             run = self.execute(command, NCCL_SOCKET_IFNAME=None, **wanted.pop("environment"))
             plan = run.json()
             plan["findings"] = self.causes(plan)
-            del plan["unchecked"]
+            self.assertEqual(plan.pop("verified"), plan.pop("unchecked") == [])
             self.assertEqual(plan, {"schema": 1, **wanted}, name)
             self.assertEqual(run.status, 1 if plan["verdict"] == "unworkable" else 0)
 

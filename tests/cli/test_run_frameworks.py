@@ -71,7 +71,7 @@ class Frameworks(FakeCase):
         self.assertEqual(changes("vllm", "0.9.1"), [])
         self.assertEqual(changes("vllm", "0.19.0"), [symmetric, fusion])
         self.assertEqual(
-            changes("vllm", "0.35.0"), [symmetric, "VLLM_ALLREDUCE_USE_FLASHINFER", fusion]
+            changes("vllm", "0.36.0"), [symmetric, "VLLM_ALLREDUCE_USE_FLASHINFER", fusion]
         )
         self.assertEqual(
             changes("sglang", "1.0.1"),

@@ -14,6 +14,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "tests/fakes/topology.h"
 #include "tests/fault_layer/faults.h"
@@ -33,6 +34,7 @@ struct Allocation {
 std::mutex mutex;
 auto& allocations = *new std::map<CUdeviceptr, Allocation>;
 thread_local int current_gpu = -1;
+thread_local int multicast_group = -1;
 
 int NewFile(size_t bytes) {
   const int fd = memfd_create("fake-gpu", MFD_CLOEXEC);
@@ -182,6 +184,8 @@ FAKE(cuMemAddressReserve, (CUdeviceptr* memory, size_t bytes, size_t, CUdevicept
 FAKE(cuMemAddressFree, (CUdeviceptr memory, size_t bytes),
      munmap(reinterpret_cast<void*>(memory), bytes))
 FAKE(cuMemMap, (CUdeviceptr memory, size_t bytes, size_t, Handle handle, Flags),
+     const bool is_group = static_cast<int>(handle) == std::exchange(multicast_group, -1);
+     if (const int refusal = is_group ? InjectFault("cuMemMapMulticast") : 0) return CUresult(refusal);
      if (mmap(reinterpret_cast<void*>(memory), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED,
               static_cast<int>(handle), 0) == MAP_FAILED) return CUDA_ERROR_INVALID_VALUE)
 FAKE(cuMemSetAccess, (CUdeviceptr memory, size_t bytes, const CUmemAccessDesc*, size_t),
@@ -195,15 +199,18 @@ FAKE(cuMemImportFromShareableHandle, (Handle* handle, void* shared, CUmemAllocat
 // An IPC handle is a path under /proc.
 FAKE(cuIpcGetMemHandle, (CUipcMemHandle* handle, CUdeviceptr memory),
      std::snprintf(handle->reserved, sizeof handle->reserved, "/proc/%d/fd/%d", getpid(),
-                   Lookup(memory).fd))
+                   Lookup(memory).fd);
+     handle->reserved[sizeof handle->reserved - 1] = static_cast<char>(current_gpu))
 FAKE(cuIpcOpenMemHandle, (CUdeviceptr* memory, CUipcMemHandle handle, unsigned),
+     const bool is_peer = handle.reserved[sizeof handle.reserved - 1] != current_gpu;
+     if (const int refusal = is_peer ? InjectFault("cuIpcOpenPeerHandle") : 0) return CUresult(refusal);
      const int fd = open(handle.reserved, O_RDWR | O_CLOEXEC);
      return Map(memory, fd, lseek(fd, 0, SEEK_END)))
 FAKE(cuIpcCloseMemHandle, (CUdeviceptr memory), return Unmap(memory))
 
 FAKE(cuMulticastGetGranularity,
      (size_t* bytes, const CUmulticastObjectProp*, CUmulticastGranularity_flags), *bytes = 2 << 20)
-FAKE(cuMulticastCreate, (Handle* group, const CUmulticastObjectProp*), *group = NewFile(0))
+FAKE(cuMulticastCreate, (Handle* group, const CUmulticastObjectProp*), *group = multicast_group = NewFile(2 << 20))
 FAKE(cuMulticastAddDevice, (Handle, CUdevice), )
 FAKE(cuMulticastBindMem, (Handle, size_t, Handle, size_t, size_t, Flags), )
 FAKE(cuMulticastUnbind, (Handle, CUdevice, size_t, size_t), )

@@ -9,7 +9,8 @@
 //   attribute115=0     that device attribute reads 0; attribute115@1=0 for GPU 1 alone
 //   no-pools, ...      one of the sets in faults.cc
 //
-// CALL has no version suffix. cuMemCreateHost stands for cuMemCreate of host memory.
+// CALL has no version suffix. cuMemCreateHost stands for cuMemCreate of host memory. On the
+// fake driver, cuIpcOpenPeerHandle is an import on another GPU, and cuMemMapMulticast maps a group.
 // If TEST_TRACE names a file, cuInit and context creation each add "PROGRAM CALL" to it.
 #pragma once
 

@@ -1,6 +1,5 @@
 """Real NCCL on the real driver, behind the layer that withholds features."""
 
-import contextlib
 import functools
 import importlib.util
 import os
@@ -8,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import fleet
 import harness
 import pypi
 import pytest
@@ -58,11 +56,9 @@ class GpuCase(harness.Case):
         if importlib.util.find_spec(module) is None:
             self.skipTest(f"{module} is not installed")
 
-    def keep_gpu_busy(self):
-        """So that every probe gives the same plan, whatever the tests beside this one do."""
-        stack = contextlib.ExitStack()
-        self.addCleanup(stack.close)
-        stack.enter_context(fleet.another_job())
+    def name_the_gpu(self):
+        """So that `doctor` tries it, as a job does, whatever the tests beside this one do."""
+        self.env.setdefault("CUDA_VISIBLE_DEVICES", "0")
 
     def log_to(self, name, **more):
         """Variables for a log that ranks do not mix up, and that is whole even after a kill."""

@@ -20,7 +20,7 @@ class Library(host_cases.HostCases, GpuCase):
     def setUp(self):
         super().setUp()
         self.nccl = nccl("2.30.7")
-        self.keep_gpu_busy()
+        self.name_the_gpu()
         self.env.update(
             ONE_GPU,
             NCCL_GATE_LIBRARY=self.nccl,

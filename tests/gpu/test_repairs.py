@@ -179,6 +179,7 @@ class Healthy(GpuCase):
             ["healthy", [], {}, []],
         )
 
+    @pytest.mark.idle_gpu
     def test_doctor(self):
         self.env["NCCL_GATE_LIBRARY"] = nccl("2.27.5")
         for faults, verdict in (("", "healthy"), ("no-pools", "repaired")):

@@ -40,7 +40,11 @@ RESTRICTED = {
         "out of memory",
         "drops --enable-sleep-mode",
     ),
-    "run": (Setup("run", "no-ipc"), "operation not supported", "adds --disable-custom-all-reduce"),
+    "run": (
+        Setup("run", "no-ipc", probes_idle=False),
+        "operation not supported",
+        "adds --disable-custom-all-reduce",
+    ),
 }
 
 
@@ -98,6 +102,11 @@ def test_no_ipc_on_a_gpu_that_another_job_uses(outcomes):
     outcomes["busy"].assert_answers_as(outcomes["stock"])
     assert any("adds --disable-custom-all-reduce" in line for line in outcomes["busy"].gate_lines())
     assert "custom all-reduce: off" in outcomes["busy"].log
+
+
+def test_run_leaves_the_compile_cache_key_to_the_plugin(outcomes):
+    keys = [re.findall(r"compile-cache key: (\S+)", outcomes[name].log) for name in ("run", "busy")]
+    assert keys[0] and set(keys[0]) == set(keys[1])
 
 
 def test_a_healthy_server_notices_nothing(outcomes):

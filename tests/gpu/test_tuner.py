@@ -101,7 +101,7 @@ class Settings(GpuCase):
         return set(map(int, re.findall(r"(\d+) coll channels", self.logged(f"{name}.*"))))
 
     def test_an_installed_profile_raises_the_channels_of_a_pcie_pair(self):
-        self.keep_gpu_busy()
+        self.name_the_gpu()
         model = self.directory / "pcie.xml"
         script = harness.SOURCE / "bench/core/pcie_model.py"
         model.write_bytes(subprocess.check_output([sys.executable, script, "2"]))
@@ -128,7 +128,7 @@ class Tune(GpuCase):
     def test_every_choice_gives_right_results(self):
         profile = self.directory / "profile.json"
         command = [harness.COMMAND, "tune", "--devices=0,0", "--runs=2", "-o", profile]
-        command += ["--min-size=512K", "--max-size=1M"]
+        command += ["--min-size=512K", "--max-size=1M", "--force"]
         command += ["--collectives=allreduce,allgather,reducescatter,broadcast,reduce"]
         run = self.assert_passes(self.execute(command, NCCL_GATE_LIBRARY=nccl("2.32.7")))
         self.assertNotIn("failed", run.errors)

@@ -26,6 +26,28 @@ def values(instance):
     return {name: getattr(instance, name) for name in instance.__slots__}
 
 
+def undecided(root):
+    """What this release of vLLM holds in an option that it has yet to choose."""
+    try:
+        scope = {}
+        exec(ast.unparse(definition(root / "config/utils.py", "_RuntimeDefault")), scope)
+        return scope["_RuntimeDefault"]()
+    except (FileNotFoundError, StopIteration):
+        return None
+
+
+def load_parallel_state(package):
+    """The release's own switches and their setters, and groups that only wait for each other."""
+    module = importlib.import_module(f"{package}.parallel_state")
+    path = source.joinpath(*package.split("."), "parallel_state.py")
+    for node in ast.parse(path.read_bytes()).body:
+        if ast.unparse(node).startswith(("_ENABLE_", "def set_custom_all_reduce")):
+            exec(ast.unparse(node), vars(module))
+    assert definition(path, "GroupCoordinator")
+    module.GroupCoordinator = type("Group", (), {"__init__": lambda _: torch.distributed.barrier()})
+    return module
+
+
 def start_vllm():
     wrapper = "vllm.distributed.device_communicators.pynccl_wrapper"
     PartialFinder(source, "vllm", {"vllm.plugins", "vllm.envs", "vllm.utils.nccl", wrapper})
@@ -37,12 +59,15 @@ def start_vllm():
         exec(ast.unparse(definition(root / "utils.py", "find_nccl_library")), scope)
         importlib.import_module("vllm.utils").find_nccl_library = scope["find_nccl_library"]
 
-    defaults = {"fuse_allreduce_rms": None, "fuse_gemm_comms": None, "enable_async_tp": False}
+    defaults = {"fuse_allreduce_rms": undecided(root), "fuse_gemm_comms": undecided(root)}
+    defaults |= {"enable_async_tp": False}
     passes = stand_in(members(definition(config, "PassConfig")), defaults)()
     engine_args = stand_in(
         members(definition(root / "engine/arg_utils.py", "EngineArgs")),
         {
             "tensor_parallel_size": 2,
+            "pipeline_parallel_size": 1,
+            "device_ids": None,
             "nnodes": 1,
             "distributed_executor_backend": None,
             "disable_custom_all_reduce": False,
@@ -57,7 +82,9 @@ def start_vllm():
     before = values(args) | values(passes)
     importlib.import_module("vllm.plugins").load_general_plugins()
     args.create_engine_config()
-    return wrapper, before, values(args) | values(passes)
+    config = types.SimpleNamespace(parallel_config=args, compilation_config=args.compilation_config)
+    importlib.import_module("vllm.config").get_current_vllm_config = lambda: config
+    return wrapper, before, lambda: values(args) | values(passes)
 
 
 def start_sglang():
@@ -95,7 +122,7 @@ def start_sglang():
         importlib.import_module(loader).load_plugins()
         args.resolve_once()
     args.check_server_args()
-    return wrapper, before, values(args) | declared
+    return wrapper, before, lambda: values(args) | declared
 
 
 def file_of(function):
@@ -108,13 +135,25 @@ def file_of(function):
 
 environment = dict(os.environ)
 wrapper, before, after = {"vllm": start_vllm, "sglang": start_sglang}[framework]()
-changes = {name: value for name, value in after.items() if value != before[name]}
-changes |= {name: value for name, value in os.environ.items() if value != environment.get(name)}
+
+
+def changes_so_far():
+    changes = {name: value for name, value in after().items() if value != before[name]}
+    variables = {name: os.environ.get(name) for name in {*environment, *os.environ}}
+    variables.pop("NCCL_GATE_SERVER_REQUEST", None)
+    return changes | {name: now for name, now in variables.items() if now != environment.get(name)}
+
+
+changes = changes_so_far()
 front_end_environment = set(os.environ.items())
 front_end = Path("/proc/self/maps").read_text()
 
 # What a worker does.
+state = load_parallel_state(wrapper.split(".device_comm")[0]) if "RANK" in os.environ else None
 assert torch.distributed.init_process_group("nccl") == "a group"
+if state:
+    state.GroupCoordinator()
+    changes = changes_so_far() | {"custom_all_reduce": state._ENABLE_CUSTOM_ALL_REDUCE}
 gate = sys.modules.get("nccl_gate")
 report = "libnccl-gate" in Path("/proc/self/maps").read_text() and gate.report()
 nccl = importlib.import_module(wrapper).NCCLLibrary()

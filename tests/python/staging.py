@@ -28,10 +28,37 @@ def __getattr__(name):
     return MagicMock()
 dtype = Tensor = type("Type", (), dict())
 """
+# Its ranks meet in the directory TEST_STORE.
 TORCH_DISTRIBUTED = """
+import fcntl, os, pathlib, time, types
 ReduceOp = ProcessGroup = type("Type", (), {})
 def init_process_group(backend=None):
     return "a group"
+def get_rank():
+    return int(os.environ.get("RANK", 0))
+def get_world_size():
+    return int(os.environ.get("WORLD_SIZE", 1))
+class Store:
+    def update(self, key, change):
+        directory = pathlib.Path(os.environ["TEST_STORE"])
+        with open(directory / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            file = directory / key.replace("/", "-")
+            file.write_text(change(file.read_text() if file.exists() else ""))
+            return file.read_bytes()
+    def add(self, key, amount):
+        return int(self.update(key, lambda old: str(int(old or 0) + amount)))
+    def set(self, key, value):
+        self.update(key, lambda old: value)
+    def get(self, key):
+        return self.update(key, lambda old: old)
+    def compare_set(self, key, expected, desired):
+        return self.update(key, lambda old: desired if old == expected else old)
+def barrier():
+    Store().add("barrier", 1)
+    while Store().add("barrier", 0) < get_world_size():
+        time.sleep(0.01)
+distributed_c10d = types.SimpleNamespace(_get_default_store=Store)
 """
 
 

@@ -1,11 +1,15 @@
 """The plugins under real releases' loaders, with a real NCCL and described machines."""
 
+import ast
 import copy
 import json
 import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pypi
 import staging
+from partial_import import definition
 
 WORKS = {"claimed": True, "state": "works"}
 BROKEN = {"claimed": True, "state": "broken", "failure": "refused"}
@@ -50,10 +54,15 @@ class Framework:
             (self.package / "bin").unlink()
         self.write("nccl_gate/bin/nccl-gate", f"#!/bin/sh\n{script}\n").chmod(0o755)
 
+    def describe(self, machine, name="facts"):
+        """The variables under which the plugins get the plan for this machine."""
+        facts = self.write(f"{name}.json", json.dumps({"schema": 1, "machine": machine}))
+        self.replace_command(f'exec "{staging.BUILD}/bin/nccl-gate" "$@" --facts "$TEST_FACTS"')
+        return {"TEST_FACTS": str(facts)}
+
     def start(self, machine=None, arguments=None, **variables):
         if machine:
-            facts = self.write("facts.json", json.dumps({"schema": 1, "machine": machine}))
-            self.replace_command(f"""exec '{staging.BUILD}/bin/nccl-gate' "$@" --facts '{facts}'""")
+            variables |= self.describe(machine)
         serve = staging.HERE / "serve.py"
         return self.python(serve, self.name, self.source, json.dumps(arguments or {}), **variables)
 
@@ -127,9 +136,6 @@ class Framework:
             "TEST_USED_MIB": "20000",
             "TEST_FAULTS": "no-ipc",
         }
-        # Where the ranks are started by somebody else, the GPUs may be other people's.
-        launched = {"distributed_executor_backend": "external_launcher", "use_ray": True}
-        self.assertEqual(self.changes(None, launched, **machine), {})
         self.assertEqual(self.changes(**machine), {"disable_custom_all_reduce": True})
 
     def test_run_brings_the_plugin_also_to_a_script_that_lists_other_plugins(self):
@@ -141,7 +147,10 @@ class Framework:
         self.under = [staging.BUILD / "bin/nccl-gate", "run", "--", "sh", "-c", '"$@"', "sh"]
         for listed in ({}, dict.fromkeys(("VLLM_PLUGINS", "SGLANG_PLUGINS"), "another")):
             changes = self.changes(**variables, **listed)
-            self.assertEqual(changes, {"disable_custom_all_reduce": True})
+            # The variable that `run` sets is part of vLLM's compile-cache key.
+            dropped = {"VLLM_NCCL_SO_PATH": None} if self.name == "vllm" else {}
+            self.assertEqual(changes, {"disable_custom_all_reduce": True} | dropped)
+        self.assertEqual(self.serve(**variables)["init_in"], "libnccl-gate.so.0")
 
     def test_another_name_for_the_same_nccl_goes_through_the_gate(self):
         own = self.site / "libown.so"
@@ -161,22 +170,58 @@ class Framework:
         self.assertIn("StrictRefusal", self.start(NCCL_GATE_MODE="strict").stderr)
 
 
+class OnSeveralHosts:
+    def hosts(self, *machines, second=None):
+        """What has changed in the one rank of each host, and all that they have said."""
+        store = tempfile.mkdtemp(dir=self.site)
+        ranks = [
+            self.describe(machine, f"host-{rank}")
+            | {"RANK": str(rank), "WORLD_SIZE": "2", "TEST_STORE": store}
+            for rank, machine in enumerate(machines)
+        ]
+        ranks[1] |= second or {}
+        server = {"nnodes": 2, "tensor_parallel_size": 4, "tp_size": 4}
+        with ThreadPoolExecutor() as pool:
+            results = list(pool.map(lambda own: self.start(None, server, **own), ranks))
+        self.log = "".join(result.stderr for result in results)
+        self.assertEqual([result.returncode for result in results], [0, 0], self.log)
+        self.assertNotIn("could not check", self.log)
+        self.assertNotIn("could not agree", self.log)
+        return [json.loads(result.stdout.splitlines()[-1])["changes"] for result in results]
+
+    def test_healthy_hosts_change_nothing(self):
+        self.assertEqual(self.hosts(HEALTHY, HEALTHY), [{"custom_all_reduce": True}] * 2)
+
+    def test_every_host_turns_off_what_one_lacks(self):
+        first, second = self.hosts(HEALTHY, NO_P2P | {"multicast": BROKEN})
+        self.assertEqual(first, second)
+        self.assertIs(first["custom_all_reduce"], False)
+        self.assertEqual(first["TORCH_SYMM_MEM_DISABLE_MULTICAST"], "1")
+        self.assertEqual(self.log.count("adds --disable-custom-all-reduce"), 1)
+        self.assertIn("(for every host, because of", self.log)
+        if self.name == "vllm":
+            self.assertLessEqual(self.without_p2p.items(), first.items())
+        else:
+            self.assertIn("you need to add --enforce-disable-flashinfer", self.log)
+
+    def test_beside_a_host_without_the_plugin_it_is_left_to_the_user(self):
+        changes = self.hosts(NO_P2P, HEALTHY, second={"NCCL_GATE_MODE": "off"})
+        self.assertEqual(changes, [{"custom_all_reduce": True}] * 2)
+        self.assertIn("you need to add --disable-custom-all-reduce on every host", self.log)
+
+
 class Vllm091(Framework, staging.StagedPackage):
     name, version = "vllm", "0.9.1"
     without_p2p = {"disable_custom_all_reduce": True}
 
 
-class Vllm019(Framework, staging.StagedPackage):
+class Vllm019(Framework, OnSeveralHosts, staging.StagedPackage):
     name, version = "vllm", "0.19.0"
     without_p2p = Vllm091.without_p2p | {
         "VLLM_ALLREDUCE_USE_SYMM_MEM": "0",
         "fuse_allreduce_rms": False,
     }
     against_graph_bug = {"VLLM_USE_NCCL_SYMM_MEM": "0"}
-
-    def test_one_host_of_several_only_says_it(self):
-        self.assertEqual(self.changes(NO_P2P, {"nnodes": 2}), {})
-        self.assertIn("on every host", self.log)
 
     def test_refused_multicast_leaves_the_paths_that_fall_back(self):
         self.assertEqual(
@@ -210,14 +255,32 @@ class Vllm019(Framework, staging.StagedPackage):
         self.assertEqual("vllm-symm-mem-graph" in self.log, bool(changes))
 
 
-class Vllm035(Vllm019):
-    version = "0.35.0"
+class Vllm036(Vllm019):
+    version = "0.36.0"
     without_p2p = Vllm091.without_p2p | {
         "VLLM_ALLREDUCE_USE_SYMM_MEM": "0",
         "VLLM_ALLREDUCE_USE_FLASHINFER": "0",
         "fuse_allreduce_rms": False,
     }
     against_graph_bug = {}
+
+    def test_pipeline_stages_that_cannot_share_buffers_use_nccl(self):
+        stages = {"tensor_parallel_size": 1, "pipeline_parallel_size": 2}
+        self.assertEqual(self.changes(HEALTHY, stages), {})
+        for machine in (NO_P2P, with_gpu(legacy_ipc=BROKEN)):
+            self.assertEqual(self.changes(machine, stages), {"VLLM_PP_TRANSPORT": "nccl"})
+        self.assertEqual(self.changes(NO_P2P, stages, VLLM_PP_TRANSPORT="nccl"), {})
+        self.assertNotIn("VLLM_PP_TRANSPORT", self.log)
+
+    def test_the_gpus_are_those_that_device_ids_names(self):
+        self.assertEqual(self.changes(NO_P2P, {"device_ids": [1, 2]}), {})
+        self.assertEqual(self.changes(NO_P2P, {"device_ids": [1, 0]}), self.without_p2p)
+
+    def test_the_rust_front_end_and_a_headless_host_pass_through_the_plugin(self):
+        serve = self.source / "vllm/entrypoints/cli/serve.py"
+        self.assertIn("rust_frontend_path:\n            run_multi_api_server(", serve.read_text())
+        for function in ("run_multi_api_server", "run_headless"):
+            self.assertIn(".create_engine_config(", ast.unparse(definition(serve, function)))
 
     def test_the_fix_is_found_behind_a_helper(self):
         self.script(f"""
@@ -232,16 +295,12 @@ class Vllm035(Vllm019):
         self.assertIn("names a second NCCL", self.log)
 
 
-class Sglang(Framework, staging.StagedPackage):
+class Sglang(Framework, OnSeveralHosts, staging.StagedPackage):
     name, version = "sglang", "1.0.1"
     without_p2p = {
         "disable_custom_all_reduce": True,
         "enforce_disable_flashinfer_allreduce_fusion": True,
     }
-
-    def test_one_host_of_several_only_says_it(self):
-        self.assertEqual(self.changes(NO_P2P, {"nnodes": 2}), {})
-        self.assertIn("on every host", self.log)
 
     def test_paths_that_the_user_turned_on(self):
         on = {"enable_symm_mem": True, "enable_torch_symm_mem": True, "enable_mscclpp": True}

@@ -11,7 +11,9 @@
 //   group, end                       poll NAME: until it is ready
 //   destroy NAME, abort NAME         sum NAME: a checked all-reduce
 //   gpu N, set NAME VALUE, unset NAME, sleep SECONDS, signal NAME, await NAME, exit
+//   prepare                          ncclGatePrepare
 //   background STEP...               on a thread of its own
+//   on GPU STEP...                   after choosing that GPU
 //   failing STEP...                  the step has to fail
 //   time LABEL, segments             print the seconds since the last such step, or the bytes in
 //                                    use in /dev/shm
@@ -33,6 +35,7 @@
 #include "cli/ranks/rank.h"
 #include "core/base/file.h"
 #include "core/base/thread.h"
+#include "nccl_gate/nccl_gate.h"
 
 namespace nccl_gate::test {
 namespace {
@@ -68,7 +71,12 @@ class Script {
   void Take(const Words& words) {
     const std::string& step = words.at(0);
     const Words rest(words.begin() + 1, words.end());
+    if (step == "prepare")
+      return void(
+          reinterpret_cast<ncclGateVerdict_t (*)()>(dlsym(RTLD_DEFAULT, "ncclGatePrepare"))());
     if (step == "background") return std::thread([=, this] { Take(rest); }).detach();
+    if (step == "on") UseGpu(std::stoi(rest.at(0)));
+    if (step == "on") return Take({rest.begin() + 1, rest.end()});
     if (step == "failing") return ExpectFailure(rest);
     if (!TakeOwnStep(step, rest)) Check(TakeNcclStep(step, rest), step);
   }

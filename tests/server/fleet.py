@@ -12,12 +12,19 @@ from servers import FAILURES
 
 SHORT_REQUESTS, LARGE_REQUESTS = 3, 12
 
+# It holds 1 GiB, and fills it and reads it back until its input ends.
 OTHER_JOB = """
-import ctypes, sys
-driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-assert driver.cuInit(0) == 0 == driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+import itertools, select, sys
+from ctypes import CDLL, byref, c_size_t, c_uint, c_uint64, c_void_p
+driver, context, memory, word = CDLL("libcuda.so.1"), c_void_p(), c_uint64(), c_uint()
+assert driver.cuInit(0) == 0 == driver.cuDevicePrimaryCtxRetain(byref(context), 0)
+assert driver.cuCtxSetCurrent(context) == 0 == driver.cuMemAlloc_v2(byref(memory), c_size_t(1 << 30))
 print(flush=True)
-sys.stdin.read()
+for value in itertools.count(1):
+    assert driver.cuMemsetD32_v2(memory, value, c_size_t(1 << 28)) == 0
+    assert driver.cuMemcpyDtoH_v2(byref(word), memory, c_size_t(4)) == 0 and word.value == value
+    if select.select([sys.stdin], [], [], 0.05)[0]:
+        break
 """
 
 
@@ -47,10 +54,14 @@ class Outcome:
 @contextlib.contextmanager
 def another_job():
     # The gate takes a process's siblings for its own job, so a shell stays between them.
-    command, pipe = ["sh", "-c", '"$@"; :', "sh", sys.executable, "-c", OTHER_JOB], subprocess.PIPE
+    command, pipe = (
+        ["sh", "-c", '"$@"; exit $?', "sh", sys.executable, "-c", OTHER_JOB],
+        subprocess.PIPE,
+    )
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as job:
         assert job.stdout.readline()
         yield
+    assert job.returncode == 0, "the other job has seen an error"
 
 
 def exercise(server, large_requests):

@@ -93,6 +93,7 @@ class Server:
     def install_profile(self):
         doctor = [harness.COMMAND, "doctor", "--json", "--no-self-test"]
         env = self.environment() | {"NCCL_GATE_LIBRARY": str(self.setup.nccl)}
+        env.setdefault("CUDA_VISIBLE_DEVICES", "0")  # So that it is tried beside the other servers.
         here = json.loads(subprocess.check_output(doctor, env=env))["tuning"]["here"]
         members = {"host_all_reduce": [{"max_bytes": 4 << 20, "form": "one-shot", "blocks": 16}]}
         harness.write_profile(self.directory / "profiles/pair.json", here, members)

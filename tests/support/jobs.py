@@ -174,8 +174,9 @@ class OnAnyNccl(Jobs):
             self.assertGreaterEqual(seconds_until("ended", run), 4)
             self.assertEqual(seconds_until("returned", run) < 4, way == "non-blocking")
 
-    def test_ranks_split_over_vmm_are_told_why_they_fail(self):
-        for rank in self.launch(*self.split_vmm(), NCCL_HOSTID="one"):
+    def test_ranks_that_a_user_has_split_over_cumem_are_told_why_they_fail(self):
+        first, second = (own | {"TEST_FAULTS": None} for own in self.split_vmm())
+        for rank in self.launch(first, second | {"NCCL_CUMEM_ENABLE": 0}, NCCL_HOSTID="one"):
             read_until(rank, "ranks-differ: NCCL_CUMEM_ENABLE is 0 on rank 1")
 
     def test_with_a_timeout_ranks_split_over_vmm_agree(self):

@@ -149,6 +149,23 @@ void TryLinks(TrialRunner& runner, const ProbeScope& scope, Machine& machine) {
   }
 }
 
+// A GPU may import its own buffers, and not a peer's. That is the driver's fault rather than one
+// pair's, so one pair shows it.
+void TryImportsByAPeer(TrialRunner& runner, const ProbeScope& scope, Machine& machine) {
+  const auto is_open = [&](int gpu) { return scope.Uses(gpu) && !scope.Spares(machine, gpu); };
+  const auto link = std::ranges::find_if(machine.links, [&](const Link& pair) {
+    return (pair.p2p.trial.works() || (pair.p2p.claimed && pair.path == Path::kNvl)) &&
+           scope.Reaches(pair.path) && is_open(pair.first) && is_open(pair.second);
+  });
+  if (link == machine.links.end()) return;
+  for (const GpuFeature feature : {kFdHandles, kLegacyIpc}) {
+    Outcome& trial = machine.gpus[link->first].features[feature].trial;
+    if (!trial.works() || !machine.gpus[link->second].features[feature].trial.works()) continue;
+    const Outcome by_peer = runner.Try({TrialOf(feature), link->first, link->second, true});
+    if (by_peer.broken()) trial = by_peer;
+  }
+}
+
 Outcome TryMulticast(TrialRunner& runner, const ProbeScope& scope, const Machine& machine) {
   if (!scope.multicast) return Outcome::Skipped(kOutOfScope);
   std::vector<int> group;
@@ -203,6 +220,7 @@ Machine ProbeFeatures(const std::string& driver_path, std::chrono::milliseconds 
     }
   }
   TryLinks(runner, scope, machine);
+  TryImportsByAPeer(runner, scope, machine);
   machine.multicast = TryMulticast(runner, scope, machine);
   return machine;
 }

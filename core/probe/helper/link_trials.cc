@@ -74,10 +74,11 @@ void TryMulticast(const Trial& trial) {
   CUmulticastObjectProp properties{.numDevices = static_cast<unsigned>(gpus.size()),
                                    .size = kTrialBytes,
                                    .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
-  // The recommended size is hundreds of MiB, which a GPU that others use may not have to spare.
+  // NCCL's size may be hundreds of MiB, which a GPU that gets no context may not have to spare.
   size_t granularity = 0;
   TRY_CUDA(trial, cuMulticastGetGranularity, &granularity, &properties,
-           CU_MULTICAST_GRANULARITY_MINIMUM);
+           trial.request.with_context ? CU_MULTICAST_GRANULARITY_RECOMMENDED
+                                      : CU_MULTICAST_GRANULARITY_MINIMUM);
   properties.size = std::max(properties.size, granularity);
   CUmemGenericAllocationHandle group = 0;
   TRY_CUDA(trial, cuMulticastCreate, &group, &properties);
@@ -97,6 +98,7 @@ void TryMulticast(const Trial& trial) {
                         properties.size);
     TRY_CUDA(trial, cuMulticastBindMem, group, 0, memory.back().handle(), 0, properties.size, 0);
   }
+  const Mapping mapping(trial, group, properties.size, gpus.back());
 }
 
 }  // namespace nccl_gate

@@ -44,9 +44,9 @@ Mapping::Mapping(const Trial& trial, size_t bytes) : trial_(trial), bytes_(bytes
 }
 
 // Delegating makes the destructor run when a later step fails.
-Mapping::Mapping(const Trial& trial, const Physical& memory, int gpu)
-    : Mapping(trial, memory.bytes()) {
-  TRY_CUDA(trial, cuMemMap, address_, bytes_, 0, memory.handle(), 0);
+Mapping::Mapping(const Trial& trial, CUmemGenericAllocationHandle handle, size_t bytes, int gpu)
+    : Mapping(trial, bytes) {
+  TRY_CUDA(trial, cuMemMap, address_, bytes_, 0, handle, 0);
   mapped_ = true;
   Allow({CU_MEM_LOCATION_TYPE_DEVICE, gpu});
 }

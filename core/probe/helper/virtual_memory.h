@@ -31,7 +31,9 @@ class Physical {
 // Maps it for one GPU.
 class Mapping {
  public:
-  Mapping(const Trial& trial, const Physical& memory, int gpu);
+  Mapping(const Trial& trial, const Physical& memory, int gpu)
+      : Mapping(trial, memory.handle(), memory.bytes(), gpu) {}
+  Mapping(const Trial& trial, CUmemGenericAllocationHandle handle, size_t bytes, int gpu);
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();

@@ -2,11 +2,14 @@
 
 import datetime
 import json
+import os
 import re
+import signal
 import socket
+import time
 
 import jobs
-from harness import BUILD, COMMAND, GATE, FakeCase
+from harness import BUILD, COMMAND, FAKE_DRIVER, GATE, FakeCase
 from prometheus_client.parser import text_string_to_metric_families
 
 COMMANDS = ["probe", "plan", "doctor", "run", "explain", "tune", "library", "completion"]
@@ -29,6 +32,24 @@ class Minimums(FakeCase):
         job = ["--job", "--min-bandwidth=1", "--expect-gpus=3", f"--address=:{jobs.free_port()}"]
         self.assertEqual(self.doctor(*job, RANK=0, WORLD_SIZE=1), (1, ["gpu-missing", "link-slow"]))
 
+    def test_one_gpu_has_no_link_to_be_slow(self):
+        self.env.update(NCCL_GATE_LIBRARY=jobs.NETWORK_STAND_IN, TEST_GPUS=1)
+        job = ["--job", f"--address=:{jobs.free_port()}"]
+        for flags in ([], ["--no-self-test"], job):
+            result = self.doctor("--min-bandwidth=900", *flags, RANK=0, WORLD_SIZE=1)
+            self.assertEqual(result, (0, []))
+
+    def test_nothing_is_timed_beside_a_server_of_the_same_shell(self):
+        server = self.start(["sleep", 600], LD_PRELOAD=FAKE_DRIVER / "libcuda.so.1")
+        self.env.update(TEST_BUSY=server.pid, CUDA_VISIBLE_DEVICES="0,1")
+        result = self.gate("doctor", "--json").json()
+        self.assertIn("another job", result["self_test"]["skipped"])
+        self.assertIs(result["verified"], False)
+        self.assertEqual(result["facts"]["machine"]["links"][0]["p2p"]["state"], "works")
+        tune = ["tune", "-o", self.directory / "profile.json", "--settings=none"]
+        self.assert_fails(self.gate(*tune), "another process uses GPU 0")
+        self.assertNotIn("another process", self.gate(*tune, "--force", "--max-size=1K").errors)
+
     def test_a_bad_minimum_is_refused(self):
         for flag in (
             "--min-bandwidth=nan",
@@ -45,9 +66,9 @@ class Files(FakeCase):
         result = self.gate("doctor", "--json", "--no-self-test").json()
         self.assertEqual(result["host"], socket.gethostname())
         self.assertIn(result["gate_version"], self.gate("--version").output)
-        time = datetime.datetime.strptime(result["time"], "%Y-%m-%dT%H:%M:%S%z")
+        when = datetime.datetime.strptime(result["time"], "%Y-%m-%dT%H:%M:%S%z")
         self.assertLess(
-            abs(datetime.datetime.now(datetime.timezone.utc) - time).total_seconds(), 600
+            abs(datetime.datetime.now(datetime.timezone.utc) - when).total_seconds(), 600
         )
 
     def test_prometheus_reads_the_metrics(self):
@@ -62,6 +83,61 @@ class Files(FakeCase):
         self.assertGreater(families["nccl_gate_all_reduce_bytes_per_second"][0].value, 0)
         self.assertEqual(file.stat().st_mode & 0o777, 0o644)
         self.assertEqual([path.name for path in self.directory.glob("gate.*")], ["gate.prom"])
+
+    def test_no_failed_or_killed_check_leaves_a_success(self):
+        file, damaged = self.directory / "gate.prom", self.directory / "libnccl.so.2"
+        damaged.write_bytes(b"\x7fELF")
+        doctor = [COMMAND, "doctor", "--no-self-test", "--prometheus", file]
+
+        def gauges():
+            families = text_string_to_metric_families(file.read_text())
+            values = {f.name: f.samples[0].value for f in families if f.samples}
+            return [values[f"nccl_gate_check_{name}"] for name in ("success", "finished")]
+
+        for flags, changes in (
+            ([], {"NCCL_GATE_LIBRARY": damaged}),
+            (["--timeout=soon"], {}),
+            (["--hardware-report=/nonexistent/report"], {}),
+        ):
+            self.assert_passes(self.execute(doctor))
+            self.assertEqual(gauges(), [1, 1])
+            self.assertNotEqual(self.execute([*doctor, *flags], **changes).status, 0)
+            self.assertEqual(gauges()[0], 0)
+        self.assert_passes(self.execute(doctor))
+        self.trace_file.unlink()
+        hanging = self.start(doctor, TEST_FAULTS="cuMemPoolCreate=hang")
+        while not self.trace_file.exists():
+            time.sleep(0.01)
+        os.killpg(hanging.pid, signal.SIGKILL)
+        self.assertEqual(gauges(), [0, 0])
+
+    def test_a_link_or_a_pipe_is_written_to(self):
+        for flag, words in (
+            ("--prometheus", "_check_success 1\n"),
+            ("--hardware-report", '"facts"'),
+        ):
+            link, target, pipe = (self.directory / f"{flag}-{name}" for name in "abc")
+            link.symlink_to(target)
+            self.assert_passes(self.gate("doctor", "--no-self-test", f"{flag}={link}"))
+            self.assertTrue(link.is_symlink())
+            self.assertIn(words, target.read_text())
+            os.mkfifo(pipe)
+            doctor = self.start([COMMAND, "doctor", "--no-self-test", f"{flag}={pipe}"])
+            self.assertEqual(pipe.read_text().count(words), 1)
+            self.assert_passes(self.finish(doctor))
+            self.assertTrue(pipe.is_fifo())
+
+    def test_the_loaders_error_brings_no_directory_into_what_is_shared(self):
+        file = self.directory / "hardware.json"
+        for library in ("libcuda.so.1", "libnvidia-ml.so.1"):
+            home = self.directory / library / "secret home"
+            home.mkdir(parents=True)
+            (home / library).touch()
+            path = f"{home}:{self.env['LD_LIBRARY_PATH']}"
+            self.gate("doctor", "--hardware-report", file, LD_LIBRARY_PATH=path)
+            for text in (file.read_text(), self.gate("probe", LD_LIBRARY_PATH=path).output):
+                self.assertIn(f'"{library}: file too short"', text)
+                self.assertNotIn("secret", text)
 
     def test_a_file_that_cannot_be_written_is_named_after_the_result(self):
         run = self.gate("doctor", "--no-self-test", "--prometheus", "/nonexistent/gate.prom")

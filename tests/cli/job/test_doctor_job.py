@@ -29,7 +29,7 @@ class JobCase(harness.FakeCase):
 
 
 class Hosts(JobCase):
-    def doctor(self, count, own=None, prepare="", flags="--json"):
+    def doctor(self, count, own=None, prepare="", flags="--json", address="10.77.0.10"):
         """Returns what rank 0 prints, and the one status that all ranks have."""
         script = NETWORK + prepare
         for n in range(count):
@@ -41,7 +41,7 @@ class Hosts(JobCase):
             limit=600,
             HOSTS=" ".join(map(str, range(count))),
             WORLD_SIZE=count,
-            MASTER_ADDR="10.77.0.10",
+            MASTER_ADDR=address,
             MASTER_PORT=29500,
             NCCL_SOCKET_IFNAME="eth0",
         )
@@ -60,6 +60,15 @@ class Hosts(JobCase):
         self.assertRegex(output, r"node-1 +1 +1 x .* 2\.28\.9")
         self.assertRegex(output, r"all-reduce over 2 hosts +right sums")
         self.assertIn("verdict: healthy", output)
+
+    def test_rank_0_is_found_although_its_own_name_is_on_loopback(self):
+        known_as = 'unshare -m sh -c \'mount --bind "$0" /etc/hosts && exec "$@"\''
+        for own_address in ("127.0.0.1", "127.0.1.1"):
+            for host, address in enumerate((own_address, "10.77.0.10")):
+                (self.directory / f"hosts-{host}").write_text(f"{address} node-0\n")
+            own = {host: f"{known_as} {self.directory}/hosts-{host}" for host in range(2)}
+            output, status = self.doctor(2, own, flags="--timeout 20", address="node-0")
+            self.assertEqual(status, 0, output)
 
     def test_another_release(self):
         other = self.directory / "libnccl.so.2"
@@ -119,6 +128,17 @@ class Launchers(JobCase):
             ),
         ):
             first, _ = self.doctors({rank: 0}, {rank: 1}, **common, **job)
+            self.assertEqual(self.assert_passes(first).json()["hosts"][0]["ranks"], [0, 1])
+
+    def test_mpirun_in_an_allocation_whose_step_has_only_the_other_hosts(self):
+        job = {"SLURM_JOB_ID": jobs.free_port(), "SLURM_JOB_NODELIST": "127.0.0.[1-2]"}
+        step = {"SLURM_STEP_ID": 3, "SLURM_STEP_NODELIST": "127.0.0.2"}
+        for rank, common in (
+            ("PMI_RANK", {"PMI_SIZE": 2, "MPI_LOCALNRANKS": 1}),
+            ("OMPI_COMM_WORLD_RANK", {"OMPI_COMM_WORLD_SIZE": 2, "PMIX_NAMESPACE": self.directory}),
+        ):
+            flags = ["--no-self-test", "--timeout=20"]
+            first, _ = self.doctors({rank: 0}, {rank: 1} | step, flags=flags, **common, **job)
             self.assertEqual(self.assert_passes(first).json()["hosts"][0]["ranks"], [0, 1])
 
     def test_an_absent_rank_is_named_and_so_is_an_absent_rank_0(self):

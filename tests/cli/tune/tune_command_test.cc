@@ -105,7 +105,7 @@ TEST_F(TuneCommand, RefusesBadArguments) {
       {{"--min-size", "0"}, "--min-size: sizes go from"},
       {{"--min-size", "big"}, "\"big\" is not a whole number"},
       {{"--chart", sandbox_.Path("absent/chart.svg")}, "No such file or directory"},
-      {{"--chart", sandbox_.root()}, "is not a regular file"},
+      {{"--chart", sandbox_.root()}, "is a directory"},
       {{"--chart", profile_}, "name the same file"},
   };
   for (const auto& [arguments, error] : cases) {

@@ -44,8 +44,22 @@ TEST(Compare, GoesByWhatNcclDoesAndNotByWhoSetIt) {
   facts.machine.gpus.emplace_back().features[kVmm].claimed = true;
   const UserSettings by_hand = {{{kCuMem, {"0x0"}}, {"NCCL_P2P_DISABLE", {"true"}}}};
   const PeerInfo by_the_gate = PeerInfoFor(facts, {}, {.settings = {{kCuMem, "0"}}}, false);
-  EXPECT_EQ(PeerInfoFor(facts, by_hand, {}, false), by_the_gate);
-  EXPECT_NE(PeerInfoFor(facts, {}, {}, false), by_the_gate);
+  EXPECT_EQ(PeerInfoFor(facts, by_hand, {}, false).values, by_the_gate.values);
+  EXPECT_NE(PeerInfoFor(facts, {}, {}, false).values, by_the_gate.values);
+}
+
+TEST(SettleHost, GoesOnlyAsFarAsEachRanksLeeway) {
+  for (const auto& [leeway, conceded] :
+       {std::pair{Leeway::kNothing, 0}, {Leeway::kLinks, 1}, {Leeway::kAll, 2}}) {
+    Peers peers = WaitingJob(2, 2);
+    peers[0].values = {{kCuMem, "0"}, {"NCCL_P2P_DISABLE", "1"}, {"NCCL_SHM_DISABLE", "1"}};
+    peers[0].users_values = {{"NCCL_SHM_DISABLE", "1"}};
+    peers[1].leeway = leeway;
+    Concessions concessions;
+    SettleHost(peers, {0, 1}, concessions);
+    EXPECT_EQ(concessions[1].size(), conceded);
+    EXPECT_THAT(concessions[0], IsEmpty());
+  }
 }
 
 TEST(Settle, OneHostWithNoImexTurnsMultiNodeNvlinkOffEverywhere) {

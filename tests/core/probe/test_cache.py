@@ -76,6 +76,25 @@ class Cache(Counting):
         settings = self.settings(TEST_FAULTS="lying-vmm", LD_PRELOAD="libresolv.so.2")
         self.assertEqual(settings, {"NCCL_CUMEM_ENABLE": "0"})
 
+    def test_a_new_container_gets_nothing_from_one_that_has_ended(self):
+        # Several times, since the kernel only tends to hand out the same numbers again.
+        for fault, settings in (("", {}), ("lying-vmm", {"NCCL_CUMEM_ENABLE": "0"})) * 3:
+            self.assert_passes(self.execute(harness.with_shm("size=16g", JOB), TEST_FAULTS=fault))
+            self.assertEqual(self.report()["settings"], settings)
+            time.sleep(0.1)
+
+    def test_the_files_of_ended_containers_do_not_pile_up(self):
+        cache = self.directory / "cache"
+        cache.mkdir(mode=0o700)
+        old = [cache / f"{number:016x}.jobs" for number in range(300)]
+        for file in (*old, cache / "notes.facts"):
+            file.touch()
+            os.utime(file, (1, 1))
+        self.settings()
+        self.assertEqual(len(list(cache.iterdir())), 256 + 1)
+        self.assertTrue((cache / "notes.facts").exists())
+        self.assertEqual(self.cost(), (0, 0))
+
     def test_ranks_that_see_other_gpus_share_results(self):
         self.env.update(TEST_GPUS=4, TEST_DROPS="far")
         self.assertEqual(self.settings(), {"NCCL_P2P_LEVEL": "PIX", "NCCL_WIN_ENABLE": "0"})

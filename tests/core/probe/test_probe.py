@@ -43,6 +43,15 @@ class Trials(FakeCase):
             machine = self.probe(fault, NCCL_GATE_DEADLINE=2)
             self.assertEqual(not_working(machine), {feature: ("broken", failure)}, fault)
 
+    def test_a_failure_only_in_a_peers_import_or_in_mapping_a_group_is_found(self):
+        for links in ("pcie", "nvl"):
+            machine = self.probe("cuIpcOpenPeerHandle=1", TEST_LINKS=links)
+            self.assertEqual(not_working(machine), {"legacy_ipc": ("broken", "refused")})
+        # Without P2P, nothing is imported by a peer.
+        self.assertEqual(not_working(self.probe("cuIpcOpenPeerHandle=1", TEST_DROPS="all")), {})
+        multicast = self.probe("cuMemMapMulticast=1", TEST_LINKS="nvl")["multicast"]
+        self.assertEqual((multicast["state"], multicast["call"]), ("broken", "cuMemMap"))
+
     def test_a_crash_that_does_not_repeat_is_forgiven(self):
         marker = self.directory / "marker"
         self.assertEqual(not_working(self.probe("cuMemCreate=crash-once", TEST_MARKER=marker)), {})
@@ -102,9 +111,31 @@ class Trials(FakeCase):
         self.addCleanup(process.communicate)
         return int(process.stdout.readline())
 
-    def test_a_sibling_rank_does_not_make_a_gpu_busy(self):
-        run = self.execute([COMMAND, "probe"], TEST_BUSY=self.gpu_user())
-        self.assertEqual(not_working(run.json()["machine"]), {})
+    def test_a_sibling_is_of_a_ranks_job_but_not_of_a_commands(self):
+        self.env["TEST_BUSY"] = self.gpu_user()
+        self.assert_passes(self.execute([RANKS, GATE, "threads", "ranks=1"]))
+        self.assertFalse(self.report()["facts"]["machine"]["gpus"][1]["busy"])
+        self.assertTrue(self.execute([COMMAND, "probe"]).json()["machine"]["gpus"][1]["in_use"])
+
+    def test_a_command_tries_the_gpus_that_are_named_beside_another_job(self):
+        self.env.update(TEST_GPUS=3, TEST_USED_MIB=20000, TEST_DROPS="all")
+        self.assertEqual(self.probe()["links"][0]["p2p"]["state"], "unknown")
+        self.assertEqual(
+            self.probe(CUDA_VISIBLE_DEVICES="0,1")["links"][0]["p2p"]["state"], "broken"
+        )
+        self.assertEqual(self.traced("nccl-gate-helper", "context 2"), 0)
+
+    def test_only_a_definite_refusal_of_multicast_counts_on_a_busy_gpu(self):
+        for busy in ({"TEST_USED_MIB": 20000}, {"TEST_FREE_MIB": 100}):
+            for fault, state in (
+                ("", "unknown"),
+                ("cuMulticastBindMem=401", "unknown"),
+                ("cuMulticastCreate=801", "broken"),
+                ("cuMulticastBindMem=800", "broken"),
+            ):
+                machine = self.probe(fault, TEST_LINKS="nvl", **busy)
+                self.assertEqual(machine["multicast"]["state"], state, fault)
+        self.assertEqual(self.traced("nccl-gate-helper", "cuDevicePrimaryCtxRetain"), 0)
 
     def test_no_context_on_a_gpu_that_is_not_ours(self):
         stranger = self.gpu_user("timeout", "600")

@@ -37,6 +37,21 @@ class Harmless(FakeCase):
             for library in (STAND_IN, self.directory / "lib/libnccl-gate.so"):
                 self.assert_passes(self.ranks(library, TEST_FAULTS=fault, NCCL_CUMEM_ENABLE=0))
 
+    def test_prepare_without_the_helper_is_unverified_and_leaves_the_probe_to_the_init(self):
+        shutil.copytree(BUILD / "lib", self.directory / "lib")
+        program = """
+import ctypes, json, sys
+gate, text = ctypes.CDLL(sys.argv[1]), ctypes.create_string_buffer(1 << 16)
+verdict = gate.ncclGatePrepare()
+gate.ncclGateGetReport(text, len(text))
+gate.ncclGateSetMode(3)
+print(verdict, json.loads(text.value)["verified"], gate.ncclGatePrepare())
+"""
+        run = self.python(program, self.directory / "lib/libnccl-gate.so")
+        self.assertEqual(run.output, "0 False 3\n")
+        self.assertIn("cannot run the helper", run.errors)
+        self.assertFalse(self.trace_file.exists())
+
     def test_closed_standard_streams_stay_closed(self):
         program = """
 import ctypes, os, sys
@@ -94,12 +109,15 @@ ctypes.CDLL(sys.argv[1]).ncclCommInitAll(None, 2, None)
 
 
 class DeferredInits(FakeJobs):
-    def test_a_non_blocking_init_does_not_wait_for_the_probe(self):
+    def test_a_non_blocking_init_gets_the_setting_that_nccl_reads_in_the_call(self):
         (run,) = self.run_job(
-            {}, words=["non-blocking"], TEST_FAULTS="cuMemPoolCreate=slow,lying-vmm", TEST_GPUS=1
+            {"release": "2.26.2"},
+            words=["non-blocking"],
+            TEST_FAULTS="cuMemPoolCreate=slow,cuMemCreateHost=1",
+            TEST_GPUS=1,
+            TEST_SHOW_SETTINGS=1,
         )
-        self.assert_passes(run)
-        self.assertLess(jobs.seconds_until("returned", run), jobs.seconds_until("ended", run) - 1)
+        self.assertIn("NCCL sees NCCL_CUMEM_HOST_ENABLE=0", self.assert_passes(run).output)
 
     def test_a_setting_that_nccl_takes_later_is_not_called_too_late(self):
         self.env.update(

@@ -124,6 +124,10 @@ void ncclComm::Initialise(const Meet& meet) {
   mesh.Connect(peers, self.rank);
   // As in NCCL, these are read only when the ranks have met.
   ShowSettings({"NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_NVLS_ENABLE", "NCCL_SHM_DISABLE"});
+  // Real NCCL would hang at the first collective.
+  if (!Setting("TEST_FAILS_WITH_P2P").empty() && hosts.size() < peers.size() &&
+      Param("NCCL_P2P_DISABLE") != "1")
+    throw Failure(ncclSystemError, "the data never arrives");
   ShareSegment(peers);
   Tune(hosts.size());
 }
