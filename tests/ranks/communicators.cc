@@ -11,7 +11,7 @@
 //   group, end                       poll NAME: until it is ready
 //   destroy NAME, abort NAME         sum NAME: a checked all-reduce
 //   gpu N, set NAME VALUE, unset NAME, sleep SECONDS, signal NAME, await NAME, exit
-//   prepare                          ncclGatePrepare
+//   prepare                          ncclGatePrepare, if there is a gate
 //   background STEP...               on a thread of its own
 //   on GPU STEP...                   after choosing that GPU
 //   failing STEP...                  the step has to fail
@@ -71,9 +71,7 @@ class Script {
   void Take(const Words& words) {
     const std::string& step = words.at(0);
     const Words rest(words.begin() + 1, words.end());
-    if (step == "prepare")
-      return void(
-          reinterpret_cast<ncclGateVerdict_t (*)()>(dlsym(RTLD_DEFAULT, "ncclGatePrepare"))());
+    if (step == "prepare") return Prepare();
     if (step == "background") return std::thread([=, this] { Take(rest); }).detach();
     if (step == "on") UseGpu(std::stoi(rest.at(0)));
     if (step == "on") return Take({rest.begin() + 1, rest.end()});
@@ -84,6 +82,11 @@ class Script {
  private:
   void Check(ncclResult_t result, const std::string& step) const {
     if (result != ncclInProgress) ThrowIfFailed(nccl_.Check(result, step.c_str()));
+  }
+
+  static void Prepare() {
+    if (void* prepare = dlsym(RTLD_DEFAULT, "ncclGatePrepare"))
+      reinterpret_cast<decltype(&ncclGatePrepare)>(prepare)();
   }
 
   void ExpectFailure(const Words& words) {

@@ -113,6 +113,15 @@ class OnAnyNccl(Jobs):
     def test_an_id_from_the_environment(self):
         self.assert_silent({}, {}, words=["own-id"], NCCL_COMM_ID=f"127.0.0.1:{free_port()}")
 
+    def test_on_an_exclusive_gpu_a_rank_says_what_is_untried_once_a_late_one_has_come(self):
+        (first,) = self.launch({}, size=2, TEST_FAULTS="attribute20=3")
+        while not self.id_file.exists():
+            time.sleep(0.02)
+        time.sleep(3)
+        runs = [self.finish(rank, 90) for rank in (first, self.launch_rank(1))]
+        for (line,) in self.lines_of(runs):
+            self.assertRegex(line, "unverified: .* exclusive mode")
+
     def test_a_blocked_port(self):
         firewall = f"{harness.BUILD}/tests/firewall/libfirewall.so:{harness.PRELOAD}"
         for action in ("drop", "reject"):

@@ -50,6 +50,12 @@ class Program:
             draw.choice(moves)()
         while self.live:
             self.release()
+        # A process's first init may then wait for its host's ranks, and probe their GPUs.
+        self.follows_host = draw.random() < 0.4
+        if self.follows_host:
+            self.common |= {"TEST_GPUS": 4, "TEST_USED_MIB": draw.choice([0, 20000])}
+            for own in self.own:
+                own["CUDA_VISIBLE_DEVICES"] = draw.choice([None, "0", "1", "2,3"])
 
     def add(self, processes, *steps):
         for process in processes:
@@ -152,12 +158,14 @@ class Program:
         """NCCL keeps a thread and a socket for each unused id. The gate keeps its event loop and
         one listener for all ids that may yet bring a rank."""
         listens = is_gated and (self.unused[process] > 0 or self.lingers[process])
-        return self.unused[process] + listens, self.unused[process] + 3 * listens
+        # The ranks' agreement on their GPUs lives as long as its file is open.
+        boards = 4 * (is_gated and self.follows_host)
+        return self.unused[process] + listens, self.unused[process] + 3 * listens + boards
 
     def scripts(self, gated):
         checks = ["holdings {} {}".format(*self.may_hold(*pair)) for pair in enumerate(gated)]
         return in_turn(
-            WARM_UP,
+            "prepare" if self.follows_host else WARM_UP,
             "baseline",
             barrier("begun", self.count),
             "time start",
@@ -184,7 +192,7 @@ class Drawn(Scripted):
         bound = ALLOWANCE + program.waits * DEADLINE / 4 * (program.profile is not None)
         for process, (without, run) in enumerate(zip(stock, runs)):
             for line in run.gate_lines:
-                self.assertRegex(line, "^nccl-gate: (no-memory-pools:|.* the tuning profile)")
+                self.assertRegex(line, "^nccl-gate: (no-memory-pools:|unverified:|.* the tuning profile)")
             self.assertLess(seconds(run, "all"), seconds(without, "all") + bound)
             ((threads, descriptors, _),) = printed(run, "holdings")
             most_threads, most_descriptors = program.may_hold(process, program.gated[process])
