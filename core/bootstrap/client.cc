@@ -204,11 +204,9 @@ bool Client::AwaitAll(Clock::time_point deadline) {
 Client::Roster Client::GoAhead(Clock::duration patience) {
   std::unique_lock lock = loop::Lock();
   if (roster_.all_came) return roster_;
+  const int before = syncs_;
   Send({word::kAhead});
-  // A root that is slow now may still answer when the ranks have met.
-  const bool was_final = is_roster_final_;
-  Sync(lock, patience);
-  is_roster_final_ = was_final;
+  changed_.wait_for(lock, patience, [&] { return syncs_ != before || !is_connected_; });
   return roster_;
 }
 

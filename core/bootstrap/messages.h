@@ -16,7 +16,7 @@ namespace word {
 inline constexpr const char* kJoin = "join";      // FIELD...: its PeerInfo.
 inline constexpr const char* kGather = "gather";  // TOPIC [KEY VALUE]: with no key, it abstains.
 inline constexpr const char* kSync = "sync";      // Asks for all that the root knows by now.
-inline constexpr const char* kAhead = "ahead";    // It waits no longer for its host's ranks.
+inline constexpr const char* kAhead = "ahead";    // It waits no longer, and asks for its host.
 inline constexpr const char* kStalled = "stalled";
 inline constexpr const char* kTimeUp = "time-up";
 inline constexpr const char* kSucceeded = "succeeded";

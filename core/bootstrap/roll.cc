@@ -175,6 +175,9 @@ void Roll::Hear(int rank, const Message& message, Clock::time_point now) {
   } else if (kind == word::kAhead) {
     Leeway& leeway = peers_.at(rank).leeway;
     leeway = std::min(leeway, Leeway::kLinks);
+    // With no review, which would compare all ranks of the job for each of them.
+    SendHost(rank);
+    send_(rank, {word::kSynced});
   } else if (kind == word::kStalled) {
     if (++stalls_ > kMostPrinters) return send_(rank, {word::kNamed});
     if (scope_ == Scope::kJob && !AllCame() && !is_over_)

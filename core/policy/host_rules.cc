@@ -5,10 +5,11 @@
 namespace nccl_gate {
 namespace {
 
-bool BlamesIpc(const Plan& plan) {
-  return std::ranges::any_of(plan.findings, [](const PlannedFinding& entry) {
-    return entry.finding.cause == Cause("ipc-broken");
-  });
+const Finding* FindIpcBroken(const Plan& plan) {
+  for (const auto& [finding, handling] : plan.findings) {
+    if (finding.cause == Cause("ipc-broken")) return &finding;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -45,9 +46,11 @@ Plan WidenPlan(const Facts& facts, UserSettings user, const Plan& in_force) {
 
 bool IsReadBeforeRanksMeet(std::string_view setting) { return setting.starts_with("NCCL_CUMEM_"); }
 
-bool DisablesP2pOnlyForImports(Facts facts, const UserSettings& user, const Plan& in_force) {
-  facts.process.holds_all_ranks = true;
-  return BlamesIpc(in_force) && !BlamesIpc(MakePlan(facts, user));
+std::optional<Withdrawal> NeedlessInOneProcess(const Facts& facts, const UserSettings& user,
+                                               const Plan& in_force) {
+  const Finding* finding = FindIpcBroken(in_force);
+  if (finding == nullptr || FindIpcBroken(MakePlan(facts, user)) != nullptr) return std::nullopt;
+  return Withdrawal{*finding, "NCCL_P2P_DISABLE"};
 }
 
 }  // namespace nccl_gate

@@ -21,7 +21,14 @@ Plan WidenPlan(const Facts& facts, UserSettings user, const Plan& in_force);
 // NCCL reads these before its ranks meet, and the gate's other switches afterwards.
 bool IsReadBeforeRanksMeet(std::string_view setting);
 
-// Whether the plan in force turns P2P off only because ranks in other processes could not import.
-bool DisablesP2pOnlyForImports(Facts facts, const UserSettings& user, const Plan& in_force);
+// What is to be taken back of a plan.
+struct Withdrawal {
+  Finding finding;
+  std::string setting;
+};
+// Ranks that are all in one process import nothing, so a plan that was made for several processes
+// may have turned P2P off for no reason.
+std::optional<Withdrawal> NeedlessInOneProcess(const Facts& facts, const UserSettings& user,
+                                               const Plan& in_force);
 
 }  // namespace nccl_gate

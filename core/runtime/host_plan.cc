@@ -23,7 +23,10 @@ bool SpeaksForHost(const Communicator& record, const Roster& roster) {
 
 void Follow(Communicator& record, const Roster& roster, bool has_nccl_begun) {
   WithSession(record.nccl_address, [&](Session& session) {
-    session.FollowHost(roster.gpus, roster.concessions, has_nccl_begun);
+    // Without a word from the root, only its own GPU is known to be the job's.
+    const bool is_alone = roster.gpus.empty() && !record.gpu.empty();
+    session.FollowHost(is_alone ? std::vector{record.gpu} : roster.gpus, roster.concessions,
+                       has_nccl_begun);
     if (roster.all_came || has_nccl_begun)
       session.NoteUntried(roster.gpus, SpeaksForHost(record, roster));
     if (!has_nccl_begun && CurrentMode() == Mode::kStrict && session.HasObjection({record.size}))

@@ -7,7 +7,6 @@
 #include "core/comm/nccl_threads.h"
 #include "core/elf/library_file.h"
 #include "core/nccl/releases.h"
-#include "core/policy/host_rules.h"
 #include "core/policy/policy.h"
 #include "core/probe/host.h"
 #include "core/probe/setup.h"
@@ -25,7 +24,6 @@ namespace nccl_gate {
 namespace {
 
 constexpr const char* kTunerSetting = "NCCL_TUNER_PLUGIN";
-constexpr const char* kP2pSwitch = "NCCL_P2P_DISABLE";
 
 Library Examine(const Module& nccl) {
   Library library = ReadLibraryFile(nccl.path()).value_or(Library{.path = nccl.path()});
@@ -240,82 +238,6 @@ void Session::TakeProcessSettings(const JudgedProfile& profile) {
   ServeSettings(nccl_, {settings.begin(), settings.end()}).IgnoreError();
   Log(absl::StrCat("setting ", tuner::Describe(settings), ", from the tuning profile ",
                    profile.file.path));
-}
-
-void Session::Concede(std::span<const Concession> concessions) {
-  Extend(PlanConcessions(concessions, user_, report_.plan));
-}
-
-void Session::FollowHost(const std::vector<std::string>& gpus,
-                         std::span<const Concession> concessions, bool has_nccl_begun) {
-  if (const SharedFacts* wider = gpus_.Try(gpus)) {
-    Facts facts = report_.facts;
-    facts.machine = wider->machine;
-    if (gpus_.HasOwnView(*wider)) report_.facts = facts;
-    Extend(WidenPlan(facts, user_, report_.plan), has_nccl_begun);
-  }
-  Extend(PlanConcessions(concessions, user_, report_.plan), has_nccl_begun);
-}
-
-bool Session::HiddenGpusMayLackCuMem(int ranks) const {
-  Facts facts = report_.facts;
-  const auto visible = std::ssize(facts.machine.gpus);
-  if (!report_.applied || ranks <= visible || facts.machine.host_gpus <= visible) return false;
-  facts.machine = gpus_.LookAtHost();
-  return std::ranges::any_of(WidenPlan(facts, user_, report_.plan).settings,
-                             [](const auto& entry) { return IsReadBeforeRanksMeet(entry.first); });
-}
-
-void Session::NoteUntried(std::span<const std::string> gpus, bool speaks) {
-  if (!is_supported_) return;
-  if (!untried_) untried_.emplace();
-  const std::vector<Unchecked> untried = gpus_.Untried(gpus);
-  for (const Unchecked& entry : untried) {
-    if (std::ranges::count(*untried_, entry) == 0) untried_->push_back(entry);
-  }
-  if (speaks) SayUntried(untried);
-  const std::vector<Unchecked> before = report_.plan.unchecked;
-  report_.plan.SetUnchecked(*untried_);
-  if (report_.plan.unchecked != before) WriteReportFile(report_, /*is_update=*/true);
-}
-
-void Session::SayUntried(const std::vector<Unchecked>& untried) {
-  if (!untried.empty() && !std::exchange(has_said_untried_, true)) Log(DescribeUntried(untried));
-}
-
-void Session::NoteHoldsAllRanks(bool holds) {
-  if (!is_supported_ || cached_ == Cached::kAll ||
-      std::exchange(report_.facts.process.holds_all_ranks, holds) == holds)
-    return;
-  if (holds && DisablesP2pOnlyForImports(report_.facts, user_, report_.plan)) {
-    const auto entry = std::ranges::find(report_.plan.findings, Cause("ipc-broken"),
-                                         [](const auto& e) { return e.finding.cause; });
-    Log("withdrawn: " + Finding{entry->finding.cause, entry->finding.evidence,
-                                "this process holds all ranks, so they keep P2P"}
-                            .Line());
-    report_.plan.findings.erase(entry);
-    report_.plan.settings.erase(kP2pSwitch);
-    may_be_too_late_.erase(kP2pSwitch);
-    if (report_.applied) ServeSettings(nccl_, {{kP2pSwitch, ""}}).IgnoreError();
-  }
-  Extend(WidenPlan(report_.facts, user_, report_.plan));
-}
-
-void Session::Extend(const Plan& more, bool has_nccl_begun) {
-  for (const auto& [name, value] : more.settings) {
-    report_.plan.settings[name] = value;
-    if (report_.applied && IsReadBeforeRanksMeet(name) && (has_nccl_begun || HasNcclBegun()))
-      may_be_too_late_.insert(name);
-  }
-  report_.plan.repairs.insert(more.repairs.begin(), more.repairs.end());
-  for (const auto& [finding, handling] : more.findings) report_.plan.Add(handling, finding);
-  Announce(more);
-  if (more.findings.empty()) return;
-  if (report_.applied) Apply(WayIn::kNcclCall, more);
-  const std::string plan = FingerprintOf(report_.facts, user_, report_.plan, "").plan;
-  if (std::exchange(fingerprint_.plan, plan) != plan)
-    profiles_.Drop("the ranks have agreed on another plan");
-  WriteReportFile(report_, /*is_update=*/true);
 }
 
 void Session::NoteJobFinding(const PlannedFinding& finding) {

@@ -30,10 +30,12 @@ def plan_server(
     find: _plan.Finder,
     rank_can_switch: Callable[[_plan.Switch], bool] = lambda switch: True,
 ) -> None:
-    """In a front end. What all hosts must share is left to the ranks, where they can still do it."""
+    """In a front end. What all hosts must share is left to the ranks, if they can do it."""
     has_groups = server["tensor_parallel"] or server["pipeline_parallel"]
     is_local = server["starts_ranks"] and not server["spans_hosts"]
-    if is_local or not has_groups or mode() == "report":
+    # A trainer that embeds the server has made its process group before the plugin was loaded.
+    has_met = importlib.import_module("torch.distributed").is_initialized()
+    if is_local or not has_groups or has_met or mode() == "report":
         os.environ.pop(_SERVER, None)
         _plan.carry_out(server, find)
         return

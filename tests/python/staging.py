@@ -34,6 +34,8 @@ import fcntl, os, pathlib, time, types
 ReduceOp = ProcessGroup = type("Type", (), {})
 def init_process_group(backend=None):
     return "a group"
+def is_initialized():
+    return "TEST_HAS_GROUP" in os.environ
 def get_rank():
     return int(os.environ.get("RANK", 0))
 def get_world_size():

@@ -204,6 +204,11 @@ class OnSeveralHosts:
         else:
             self.assertIn("you need to add --enforce-disable-flashinfer", self.log)
 
+    def test_ranks_that_have_met_before_the_plugin_was_loaded_leave_it_to_the_user(self):
+        server = {"nnodes": 2, "tensor_parallel_size": 4, "tp_size": 4}
+        self.assertEqual(self.changes(NO_P2P, server, TEST_HAS_GROUP="1"), {})
+        self.assertIn("on every host", self.log)
+
     def test_beside_a_host_without_the_plugin_it_is_left_to_the_user(self):
         changes = self.hosts(NO_P2P, HEALTHY, second={"NCCL_GATE_MODE": "off"})
         self.assertEqual(changes, [{"custom_all_reduce": True}] * 2)

@@ -18,7 +18,8 @@ import itertools, select, sys
 from ctypes import CDLL, byref, c_size_t, c_uint, c_uint64, c_void_p
 driver, context, memory, word = CDLL("libcuda.so.1"), c_void_p(), c_uint64(), c_uint()
 assert driver.cuInit(0) == 0 == driver.cuDevicePrimaryCtxRetain(byref(context), 0)
-assert driver.cuCtxSetCurrent(context) == 0 == driver.cuMemAlloc_v2(byref(memory), c_size_t(1 << 30))
+assert driver.cuCtxSetCurrent(context) == 0
+assert driver.cuMemAlloc_v2(byref(memory), c_size_t(1 << 30)) == 0
 print(flush=True)
 for value in itertools.count(1):
     assert driver.cuMemsetD32_v2(memory, value, c_size_t(1 << 28)) == 0

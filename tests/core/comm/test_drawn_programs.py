@@ -192,7 +192,9 @@ class Drawn(Scripted):
         bound = ALLOWANCE + program.waits * DEADLINE / 4 * (program.profile is not None)
         for process, (without, run) in enumerate(zip(stock, runs)):
             for line in run.gate_lines:
-                self.assertRegex(line, "^nccl-gate: (no-memory-pools:|unverified:|.* the tuning profile)")
+                self.assertRegex(
+                    line, "^nccl-gate: (no-memory-pools:|unverified:|.* the tuning profile)"
+                )
             self.assertLess(seconds(run, "all"), seconds(without, "all") + bound)
             ((threads, descriptors, _),) = printed(run, "holdings")
             most_threads, most_descriptors = program.may_hold(process, program.gated[process])
