@@ -1,5 +1,5 @@
 set(worker_sources worker_main.cc batch_runner.cc long_check.cc)
-gate_folder(USES core/base core/ipc core/nccl core/settings core/profile core/policy plugin/tuner cli/common
+gate_folder(USES core/base core/ipc core/facts core/nccl core/settings core/profile core/policy plugin/tuner cli/common
                  cli/ranks
             EXCEPT ${worker_sources})
 target_compile_options(gate_cli_tune PRIVATE ${gate_cold_code})
