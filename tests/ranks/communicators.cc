@@ -262,6 +262,8 @@ class Script {
       statvfs("/dev/shm", &shm);
       std::cout << "segments " << (shm.f_blocks - shm.f_bfree) * shm.f_frsize << std::endl;
     } else if (step == "baseline") {
+      // ThreadSanitizer starts a thread of its own along with the first.
+      std::thread([] {}).join();
       // Threads that are about to end would hide a leak.
       std::this_thread::sleep_for(50ms);
       baseline_ = Holdings::Now();

@@ -4,6 +4,7 @@ not much slower and holds nothing afterwards. A failure prints its seed and scri
 import os
 import random
 
+from harness import SANITIZED
 from scripted import UNGATED, WARM_UP, Scripted, barrier, in_turn, printed, seconds
 
 SEEDS = range(int(os.environ.get("NCCL_GATE_TEST_PROGRAMS", 48)))
@@ -11,6 +12,8 @@ DEADLINE = 4
 # The bound: a busy machine's allowance, and a quarter of the deadline for each communicator in
 # which a rank with a profile may wait for one without the gate.
 ALLOWANCE = 5
+# For the probes of a first init that follows its host, which take seconds under a sanitizer.
+PROBES = 10 if SANITIZED else 1
 PROFILES = [
     None,
     None,
@@ -190,6 +193,7 @@ class Drawn(Scripted):
         stock = self.job(program.scripts(nobody), *program.own, **UNGATED, TEST_FAULTS=None)
         runs = self.job(program.scripts(program.gated), *program.own)
         bound = ALLOWANCE + program.waits * DEADLINE / 4 * (program.profile is not None)
+        bound += PROBES * program.follows_host
         for process, (without, run) in enumerate(zip(stock, runs)):
             for line in run.gate_lines:
                 self.assertRegex(
