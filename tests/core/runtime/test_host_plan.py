@@ -4,7 +4,7 @@ import json
 
 import harness
 from harness import COMMAND
-from scripted import UNGATED, Scripted, in_turn, seconds, together
+from scripted import UNGATED, Scripted, barrier, in_turn, seconds, together
 
 BESIDE_ANOTHER_JOB = {"TEST_USED_MIB": 20000}
 BROKEN_P2P = {"TEST_DROPS": "all", "TEST_FAILS_WITH_P2P": 1}
@@ -19,6 +19,12 @@ def pair(*how, gpus=(0, 0), late=(0, 0), name="a"):
     inits = [f"init {name} 2 {rank} {' '.join(how)}" for rank in range(2)]
     waits = [f"sleep {delay}" for delay in late]
     return in_turn([f"gpu {gpu}" for gpu in gpus], [f"id {name}"], waits, inits, f"poll {name}")
+
+
+def weak_rank_first(weak):
+    """Both have probed, so that a slow probe cannot make the other miss it."""
+    late = [0.1 * (rank != weak) for rank in range(2)]
+    return in_turn("prepare", barrier("probed", 2), pair(late=late))
 
 
 class HostCase(Scripted):
@@ -149,12 +155,12 @@ class RanksThatSeeDifferentGpus(HostCase):
 
     def test_they_follow_a_rank_that_sees_a_weak_gpu_which_nobody_uses(self):
         views = [{"CUDA_VISIBLE_DEVICES": gpus} for gpus in ("0,1", "2,3")]
-        runs = self.job(pair(late=(0.2, 0)), *views, TEST_GPUS=4, **GPU_1_LACKS_VMM)
+        runs = self.job(weak_rank_first(0), *views, TEST_GPUS=4, **GPU_1_LACKS_VMM)
         self.assert_one_plan(runs, {"NCCL_CUMEM_ENABLE": "0"})
         self.assertIn("rank 0", runs[1].errors)
 
     def test_they_agree_even_where_a_cgroup_hides_the_other_gpu(self):
-        first, _ = self.job(pair(late=(0.2, 0)), *IN_CGROUPS, **GPU_1_LACKS_VMM)
+        first, _ = self.job(weak_rank_first(1), *IN_CGROUPS, **GPU_1_LACKS_VMM)
         self.assertIn("setting NCCL_CUMEM_ENABLE=0: the ranks must agree", first.errors)
 
     def test_a_weak_gpu_that_no_rank_sees_changes_nothing(self):
