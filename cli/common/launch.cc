@@ -55,7 +55,7 @@ Machine HandDownFacts(EnvironmentChanges& changes) {
   // partial.
   const bool is_whole = shared.machine.driver.works() && !shared.machine.probed_in_process;
   changes[kInheritedFactsVariable] =
-      is_whole ? std::optional(ValueToHandDown(shared, scope)) : std::nullopt;
+      is_whole ? std::optional(ValueToHandDown(shared)) : std::nullopt;
   // So that ranks started by another `run` get the same facts.
   if (is_whole && shared.board) shared.board->KeepAcrossExec();
   return shared.machine;

@@ -46,8 +46,7 @@ std::vector<std::string> CollectAdvice(const Facts& facts, const UserSettings& u
   if (std::ranges::any_of(machine.gpus, &Gpu::shared) && NamedGpus() == 0) {
     advice.emplace_back(
         "Another job uses a GPU, so it was left alone. If your job is to use it too, name the "
-        "job's "
-        "GPUs in CUDA_VISIBLE_DEVICES, and they will be tried.");
+        "job's GPUs in CUDA_VISIBLE_DEVICES, and they will be tried.");
   }
   std::ranges::move(NetPluginAdvice(nccl_version, uses_sockets), std::back_inserter(advice));
   return advice;

@@ -23,6 +23,12 @@ std::string ListOf(std::vector<std::string> names) {
   return absl::StrCat(absl::StrJoin(names, ", "), " and ", more, " more");
 }
 
+int CountGpus(const std::vector<JobHost>& hosts) {
+  int gpus = 0;
+  for (const JobHost& host : hosts) gpus += host.gpu_count();
+  return gpus;
+}
+
 }  // namespace
 
 JobReport::JobReport(Introductions introductions, int job_size)
@@ -36,10 +42,9 @@ JobReport::JobReport(Introductions introductions, int job_size)
   AddOwnFindings();
   AddDifferences(std::move(peers));
 
-  int gpus = 0;
-  for (const JobHost& host : hosts_) gpus += host.gpu_count();
   if (plan_.verdict() == Verdict::kUnworkable) Skip("what is named above would stop it");
-  if (gpus > kMostJobRanks) Skip(absl::StrCat("it takes at most ", kMostJobRanks, " GPUs"));
+  if (CountGpus(hosts_) > kMostJobRanks)
+    Skip(absl::StrCat("it takes at most ", kMostJobRanks, " GPUs"));
   for (const auto& [rank, introduction] : introductions_) {
     if (!introduction.untestable.empty() || introduction.gpu_ids.empty())
       Skip(absl::StrCat("on ", introduction.info.host, ", ", introduction.untestable));
@@ -143,9 +148,7 @@ void JobReport::CheckMinimums(const DoctorOptions& options) {
       Add(Handling::kRefuse, *unmet, {host});
     }
   }
-  size_t gpus = 0;
-  for (const JobHost& host : hosts_) gpus += host.gpu_count();
-  if (const auto unmet = CheckBandwidth(gpus, search_.whole, skipped_, options))
+  if (const auto unmet = CheckBandwidth(CountGpus(hosts_), search_.whole, skipped_, options))
     Add(Handling::kRefuse, *unmet);
 }
 

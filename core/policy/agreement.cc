@@ -133,9 +133,11 @@ class Reconciler {
       // What this rank needs once cuMem is off.
       for (const auto& [other, needed] : own) {
         if (!TurnsOff(other, needed) || ValueOf(peer, other) == needed) continue;
-        // This one goes with cuMem by itself.
-        if (other == kCuMemHost) peer.values[other] = needed;
-        if (other != kCuMemHost) Concede(peer, other, needed, reason);
+        if (other == kCuMemHost) {
+          peer.values[other] = needed;  // It goes with cuMem by itself.
+        } else {
+          Concede(peer, other, needed, reason);
+        }
       }
     }
   }

@@ -160,8 +160,8 @@ std::optional<SharedFacts> TakeHandedDown(const std::string& host_key, ProbeView
   return shared;
 }
 
-std::string HandDown(const SharedFacts& shared, const ProbeScope& scope, int64_t time) {
-  const std::optional<std::string> visible = OwnView(scope).visible_devices;
+std::string HandDown(const SharedFacts& shared, int64_t time) {
+  const auto& [scope, visible] = shared.view;
   const std::vector<std::string> view = {absl::StrCat(time), scope.Encode(),
                                          visible ? "=" + *visible : ""};
   std::vector<std::string> fields = ToFields(shared);
@@ -246,13 +246,11 @@ SharedFacts ObtainSharedFacts(const ProbeView& view, Asker asker) {
   return Obtain(HostKey(), view, asker);
 }
 
-std::string ValueToHandDown(const SharedFacts& shared, const ProbeScope& scope) {
-  return HandDown(shared, scope, BootTime());
-}
+std::string ValueToHandDown(const SharedFacts& shared) { return HandDown(shared, BootTime()); }
 
 std::string ValueToHandDown(const Machine& machine) {
   const ProbeScope everything{.topology_file = TopologyFile(ReadUserSettings(0))};
-  return HandDown({machine, ReadProfiles()}, everything, INT64_MAX);
+  return HandDown({machine, ReadProfiles(), OwnView(everything)}, INT64_MAX);
 }
 
 }  // namespace nccl_gate

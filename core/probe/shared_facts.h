@@ -42,7 +42,7 @@ SharedFacts ObtainSharedFacts(const ProbeView& view, Asker asker = Asker::kProgr
 
 // The value of kInheritedFactsVariable for descendants that see these GPUs or some of them. Those
 // that start long after take only the set of GPUs and the scope from it, and get fresh facts.
-std::string ValueToHandDown(const SharedFacts& shared, const ProbeScope& scope);
+std::string ValueToHandDown(const SharedFacts& shared);
 // For descendants that are all started by the caller, however late.
 std::string ValueToHandDown(const Machine& machine);
 

@@ -62,8 +62,9 @@ ProcessSettingsVote::~ProcessSettingsVote() { --PerProcess<PendingVotes>().count
 
 const char* SettingForNccl(const char* name) {
   const auto records = CommunicatorsOfThisThread();
-  // The probe, the roll call and a vote each have their limit.
+  // NCCL reads this one first among the settings for links.
   const bool is_about_links = std::string_view(name) == "NCCL_P2P_DISABLE";
+  // The probe, the roll call and a vote each have their limit.
   for (const auto& record : records) {
     while (record->is_held && IsNcclsThread()) usleep(1000);
     if (is_about_links && !record->is_held && record->before_links)

@@ -107,7 +107,7 @@ void core::ViewForTuner(const void* nccl_address, TunerView* view) {
   if (!core::MayAct()) return;
   AtBoundary([&] {
     const std::lock_guard lock(TheGate().mutex);
-    *view = OpenSession(nccl_address).ViewForNewTuner();
+    *view = OpenSession(nccl_address, {}, WayIn::kTunerPlugin).ViewForNewTuner();
   });
 }
 

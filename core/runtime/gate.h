@@ -31,7 +31,7 @@ void ChooseMode(Mode mode);
 
 // These two need the lock.
 Session* FindSession(const void* nccl_address);
-Session& OpenSession(const void* nccl_address, Ranks ranks = {}, WayIn way = WayIn::kTunerPlugin);
+Session& OpenSession(const void* nccl_address, Ranks ranks, WayIn way);
 
 // Runs `body` under the lock, if this NCCL has been through the gate.
 void WithSession(const void* nccl_address, auto body) {
