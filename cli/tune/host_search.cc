@@ -16,6 +16,8 @@ using tuner::HostShape;
 constexpr int kScreeningRounds = 5;
 // A later shape occupies more of the GPU or takes a second trip, which must pay.
 constexpr double kWorthAChange = 1.03;
+// Until a size has been timed, the fastest PCIe link stands in for it.
+constexpr double kMostBytesInAMicrosecond = 64'000;
 
 SweepOptions SizesFor(HostFamily family, SweepOptions options) {
   // Below it, filling and draining a pipeline takes longer than the link does.
@@ -29,12 +31,14 @@ SweepOptions SizesFor(HostFamily family, SweepOptions options) {
   return options;
 }
 
-std::vector<HostShape> PipelinedShapesFor(ElementType type) {
-  std::vector<HostShape> shapes;
-  for (const HostForm form : {HostForm::kPipelined, HostForm::kCoded}) {
-    if (form == HostForm::kCoded && type != ElementType::kBfloat16) break;
-    for (const int blocks : {16, 32}) shapes.push_back({form, blocks});
-  }
+std::vector<HostShape> PipelinedShapesFor(const SweepOptions& options) {
+  std::vector<HostShape> shapes = {{HostForm::kPipelined, 16}, {HostForm::kPipelined, 32},
+                                   {HostForm::kCoded, 16},     {HostForm::kCoded, 32},
+                                   {HostForm::kCopied, 64},    {HostForm::kCodedCopied, 64}};
+  // Threads of one GPU share its queues of copies, and would hang in them.
+  if (options.shares_gpu) std::erase_if(shapes, std::mem_fn(&HostShape::is_copied));
+  if (options.usages.front().type != ElementType::kBfloat16)
+    std::erase_if(shapes, std::mem_fn(&HostShape::is_coded));
   return shapes;
 }
 
@@ -72,7 +76,7 @@ class HostSearcher {
   absl::StatusOr<HostSearch> Run(std::chrono::milliseconds check_time) {
     for (const HostShape shape : result_.family == HostFamily::kWhole
                                      ? WholeShapesFor(profile_.measured_under.value().ranks)
-                                     : PipelinedShapesFor(options_.usages.front().type)) {
+                                     : PipelinedShapesFor(options_)) {
       progress_(0, "the host all-reduce: " + Describe(shape));
       RETURN_IF_ERROR(Screen(shape));
     }
@@ -99,8 +103,6 @@ class HostSearcher {
   Batch BatchAt(const HostPoint& point, uint64_t bytes) const {
     Batch batch = BatchFor(point.size, bytes);
     batch.strategy = {Strategy::kProfile};
-    // Until the size has been timed, the fastest PCIe link stands in for it.
-    constexpr double kMostBytesInAMicrosecond = 64'000;
     if (point.size.screened_microseconds == 0)
       batch.calls = CallsPerBatch(static_cast<double>(bytes) / kMostBytesInAMicrosecond);
     batch.times_activations = result_.family == HostFamily::kPipelined;
@@ -183,6 +185,33 @@ class HostSearcher {
 bool HasSizesFor(HostFamily family, const SweepOptions& options) {
   const SweepOptions sizes = SizesFor(family, options);
   return sizes.min_bytes <= sizes.max_bytes;
+}
+
+absl::StatusOr<int> ChooseNumaNode(std::span<const int> nodes, tuner::Profile profile,
+                                   const SweepOptions& options, const StartWithSetup& start) {
+  if (nodes.size() < 2) return tuner::kAny;
+  const uint64_t bytes = std::min(options.max_bytes, tuner::kMostHostBytes);
+  profile.host_all_reduce = {{bytes, bytes, {HostForm::kTwoShot, 32}}};
+  const Batch batch = {
+      .collective = Collective::kAllReduce,
+      .bytes = bytes,
+      .strategy = {Strategy::kProfile},
+      .calls = CallsPerBatch(static_cast<double>(bytes) / kMostBytesInAMicrosecond),
+      .usage = options.usages.front()};
+  std::unique_ptr<Measurer> best;
+  int best_node = tuner::kAny;
+  for (const int node : nodes) {
+    profile.host_numa_node = node;
+    ASSIGN_OR_RETURN(std::unique_ptr<Measurer> next, start({.profile = profile}));
+    if (best) {
+      ASSIGN_OR_RETURN(const Comparison against_best,
+                       Compare(*next, batch, *best, batch.strategy, kScreeningRounds));
+      if (against_best.speedup <= kLeastSpeedup) continue;
+    }
+    best = std::move(next);
+    best_node = node;
+  }
+  return best_node;
 }
 
 absl::StatusOr<HostSearch> SearchHostAllReduce(HostFamily family, const tuner::Profile& profile,

@@ -30,6 +30,10 @@ struct HostSearch {
 // Whether any of the sweep's sizes is for that family.
 bool HasSizesFor(HostFamily family, const SweepOptions& options);
 
+// The one of `nodes` on which the host memory is fastest, or kAny if there is no choice.
+absl::StatusOr<int> ChooseNumaNode(std::span<const int> nodes, tuner::Profile profile,
+                                   const SweepOptions& options, const StartWithSetup& start);
+
 // Every measurement goes through the library, with a profile, as in a job. `profile` is the one to
 // beat, and the ranges that are found go before its own. A wrong element anywhere is an error.
 absl::StatusOr<HostSearch> SearchHostAllReduce(HostFamily family, const tuner::Profile& profile,

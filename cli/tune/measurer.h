@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -54,6 +55,11 @@ struct Measurement {
   uint64_t checked_sums = 0;
   uint64_t checked_elements = 0;
 };
+
+// Then the ranks are threads.
+inline bool ShareAGpu(const std::vector<int>& devices) {
+  return std::set(devices.begin(), devices.end()).size() < devices.size();
+}
 
 // How a measuring process is started.
 struct Setup {

@@ -121,6 +121,7 @@ std::string WhyNotSearch(const std::string& setting, const Facts& facts, const U
 
 absl::StatusOr<SweepOptions> ParseSweep(const Arguments& arguments) {
   SweepOptions options = {.runs = arguments.runs, .has_half_steps = true};
+  options.shares_gpu = ShareAGpu(arguments.devices);
   ASSIGN_OR_RETURN(options.usages, ParseUsages(arguments));
   ASSIGN_OR_RETURN(options.min_bytes, ParseSize("--min-size", arguments.min_size));
   ASSIGN_OR_RETURN(options.max_bytes, ParseSize("--max-size", arguments.max_size));

@@ -91,10 +91,13 @@ absl::StatusOr<Tuning> MakeProfile(const std::vector<Knob>& knobs, const SweepOp
   return tuning;
 }
 
-void AddHostAllReduce(Tuning& tuning, const SweepOptions& options,
+void AddHostAllReduce(Tuning& tuning, const SweepOptions& options, std::span<const int> numa_nodes,
                       std::chrono::milliseconds check_time, const StartWithSetup& start,
                       const ProgressCallback& progress) {
   std::vector<tuner::HostRange>& ranges = tuning.profile.host_all_reduce;
+  // What makes this fail also fails the search, which says why.
+  tuning.profile.host_numa_node =
+      ChooseNumaNode(numa_nodes, tuning.profile, options, start).value_or(tuner::kAny);
   for (const HostFamily family : {HostFamily::kWhole, HostFamily::kPipelined}) {
     if (!HasSizesFor(family, options)) continue;
     const double done = family == HostFamily::kWhole ? 0 : 0.5;
@@ -104,11 +107,12 @@ void AddHostAllReduce(Tuning& tuning, const SweepOptions& options,
       tuning.host_failure =
           absl::StrCat(tuning.host.empty() ? "the" : "the pipelined",
                        " host all-reduce is left out: ", search.status().message());
-      return;
+      break;
     }
     ranges.insert(ranges.begin(), search->ranges.begin(), search->ranges.end());
     tuning.host.push_back(*std::move(search));
   }
+  if (ranges.empty()) tuning.profile.host_numa_node = tuner::kAny;
 }
 
 }  // namespace nccl_gate::tune

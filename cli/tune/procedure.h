@@ -27,7 +27,7 @@ absl::StatusOr<Tuning> MakeProfile(const std::vector<Knob>& knobs, const SweepOp
                                    const ProgressCallback& progress);
 
 // Adds the sizes at which the host all-reduce beats the profile. What fails is left out.
-void AddHostAllReduce(Tuning& tuning, const SweepOptions& options,
+void AddHostAllReduce(Tuning& tuning, const SweepOptions& options, std::span<const int> numa_nodes,
                       std::chrono::milliseconds check_time, const StartWithSetup& start,
                       const ProgressCallback& progress);
 

@@ -17,6 +17,7 @@ struct SweepOptions {
   // Also measure the first collective halfway between those sizes. NCCL's time rises in steps, so
   // the best choice for a power of two is often not the best for its neighbours.
   bool has_half_steps = false;
+  bool shares_gpu = false;
 };
 
 struct SweepResult {

@@ -27,7 +27,7 @@ std::string FormatFingerprint(const tuner::Fingerprint& fingerprint) {
 std::string FormatRow(const Point& point) {
   const double untuned = point.UntunedMicroseconds();
   std::string row =
-      absl::StrFormat("%13s  %-21s %10.1f", FormatBytes(point.bytes),
+      absl::StrFormat("%13s  %-29s %10.1f", FormatBytes(point.bytes),
                       point.untuned_choice ? Describe(*point.untuned_choice) : "?", untuned);
   if (point.Kept() || point.proof) {
     absl::StrAppendFormat(&row, "  %-25s %10.1f %8.2f %5.1f%%",
@@ -53,7 +53,7 @@ std::string FormatTable(const SweepResult& result) {
   std::string table = FormatFingerprint(result.fingerprint);
   for (auto point = result.points.begin(); point != result.points.end();) {
     const Collective collective = point->collective;
-    absl::StrAppendFormat(&table, "\n%13s  %-21s %10s  %-25s %10s %8s %6s\n", Name(collective),
+    absl::StrAppendFormat(&table, "\n%13s  %-29s %10s  %-25s %10s %8s %6s\n", Name(collective),
                           "default", "us", "tuned", "us", "speedup", "noise");
     double log_sum = 0;
     int count = 0;
@@ -77,12 +77,12 @@ std::string FormatAttempts(const std::vector<Attempt>& attempts) {
 
 std::string FormatHostSearch(const HostSearch& search) {
   const bool is_first = search.family == HostFamily::kWhole;
-  std::string text = absl::StrFormat("%13s %14s  %-21s %10s %8s %6s\n", "allreduce",
+  std::string text = absl::StrFormat("%13s %14s  %-29s %10s %8s %6s\n", "allreduce",
                                      is_first ? "tuned NCCL, us" : "so far, us",
                                      "through host memory", "us", "speedup", "noise");
   for (const HostPoint& point : search.points) {
     const Point& size = point.size;
-    absl::StrAppendFormat(&text, "%13s %14.1f  %-21s %10.1f %8.2f %5.1f%%%s\n",
+    absl::StrAppendFormat(&text, "%13s %14.1f  %-29s %10.1f %8.2f %5.1f%%%s\n",
                           FormatBytes(size.bytes), size.UntunedMicroseconds(),
                           Describe(point.shape), size.UntunedMicroseconds() / size.MedianSpeedup(),
                           size.MedianSpeedup(), 100 * size.Noise(),
@@ -103,6 +103,8 @@ std::string FormatSettings(const tuner::Profile& profile) {
     absl::StrAppend(&text, "host all-reduce (experimental): ", tuner::DescribeSizes({&range, 1}),
                     ", ", Describe(range.shape), "\n");
   }
+  if (profile.host_numa_node != tuner::kAny)
+    absl::StrAppend(&text, "its host memory: NUMA node ", profile.host_numa_node, "\n");
   if (profile.settings.empty()) return text;
   return absl::StrCat(
       text, "settings: ", tuner::Describe(profile.settings), "\nmemory: ",

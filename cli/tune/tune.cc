@@ -22,6 +22,7 @@
 #include "core/base/file.h"
 #include "core/base/install_tree.h"
 #include "core/base/log.h"
+#include "core/base/numa.h"
 #include "core/base/status_macros.h"
 #include "core/policy/profile_rules.h"
 #include "core/profile/profile_json.h"
@@ -83,7 +84,8 @@ absl::StatusOr<Tuning> TuneWithProgress(const Arguments& arguments, const Knobs&
       MakeProfile(knobs.searched, options, knobs.users_buffer_bytes, start,
                   arguments.host_all_reduce ? Between(0, kNcclsShare, progress) : progress);
   if (!tuning.ok() || !arguments.host_all_reduce) return tuning;
-  AddHostAllReduce(*tuning, options, std::chrono::seconds(arguments.check_seconds), start,
+  AddHostAllReduce(*tuning, options, UsableNumaNodes(),
+                   std::chrono::seconds(arguments.check_seconds), start,
                    Between(kNcclsShare, 1, progress));
   progress(1, "done");
   return tuning;

@@ -200,7 +200,7 @@ int Work(const std::vector<char*>& arguments) {
   const int size = static_cast<int>(devices.size());
   const size_t capacity = std::max<size_t>(max_bytes / sizeof(float) + 1, size) * sizeof(float);
   // Servers have a process for each rank. Processes that share a GPU would take turns on it.
-  const bool shares_gpu = std::set(devices.begin(), devices.end()).size() < devices.size();
+  const bool shares_gpu = ShareAGpu(devices);
   const std::string common_log = shares_gpu ? StartInitLog() : "";
   return RunRanks(shares_gpu ? RankKind::kThreads : RankKind::kProcesses, size,
                   [&](int index, Meeting& meeting) {

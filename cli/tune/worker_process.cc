@@ -9,7 +9,6 @@
 
 #include <csignal>
 #include <future>
-#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -39,11 +38,14 @@ EnvironmentChanges WorkerEnvironment(const WorkerOptions& options, const Setup& 
                                 {"NCCL_GATE_REPORT", std::nullopt},
                                 {"NCCL_GATE_HOST_ALL_REDUCE", std::nullopt},
                                 {"NCCL_COMM_ID", std::nullopt},
-                                {"NCCL_COMM_BLOCKING", std::nullopt}};
+                                {"NCCL_COMM_BLOCKING", std::nullopt},
+                                // A worker can be killed while its kernels run. Under MPS that
+                                // faults the other clients, so it must find no daemon.
+                                {"CUDA_MPS_PIPE_DIRECTORY", "/dev/null"}};
   changes.insert(setup.settings.begin(), setup.settings.end());
-  const EnvironmentChanges& preload = setup.profile && !setup.profile->host_all_reduce.empty()
-                                          ? options.preload_host_all_reduce
-                                          : options.preload;
+  const bool has_host_all_reduce = setup.profile && !setup.profile->host_all_reduce.empty();
+  const EnvironmentChanges& preload =
+      has_host_all_reduce ? options.preload_host_all_reduce : options.preload;
   changes.insert(preload.begin(), preload.end());
   // The user's own tuner is the one to beat.
   const std::string theirs = Variable("NCCL_TUNER_PLUGIN");
@@ -51,8 +53,11 @@ EnvironmentChanges WorkerEnvironment(const WorkerOptions& options, const Setup& 
       Variable("NCCL_GATE_VENDOR_TUNER").empty()) {
     changes["NCCL_GATE_VENDOR_TUNER"] = theirs;
   }
-  if (std::set(options.devices.begin(), options.devices.end()).size() < options.devices.size()) {
+  if (ShareAGpu(options.devices)) {
     changes["NCCL_MULTI_RANK_GPU_ENABLE"] = "1";
+    // With the usual eight queues, one rank's kernel can wait behind a peer's that waits for it.
+    // More make a process slow to start.
+    if (has_host_all_reduce) changes["CUDA_DEVICE_MAX_CONNECTIONS"] = "32";
   }
   return changes;
 }

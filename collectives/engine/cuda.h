@@ -9,6 +9,8 @@ struct Cuda : Driver {
   explicit Cuda(const Driver& driver) : Driver(driver) {}
 
   decltype(&cuLaunchKernel) launch = NCCL_GATE_DRIVER_CALL(*this, cuLaunchKernel);
+  decltype(&cuMemcpyDtoHAsync) to_host = NCCL_GATE_DRIVER_CALL(*this, cuMemcpyDtoHAsync);
+  decltype(&cuMemcpyHtoDAsync) to_device = NCCL_GATE_DRIVER_CALL(*this, cuMemcpyHtoDAsync);
 
   // CUDA 13's header maps these names to later forms, which driver 535 lacks.
   using GetCaptureInfo = CUresult(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,

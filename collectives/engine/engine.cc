@@ -8,7 +8,7 @@ namespace nccl_gate::allreduce {
 
 size_t EngineOptions::ExchangeSize() const {
   return Exchange::SizeFor(SlotLayout(ranks, capacity).shared_bytes() +
-                           (has_pipeline ? PipelinedSums::SharedBytes(ranks) : 0));
+                           (has_pipeline ? Rings::SharedBytes(ranks) : 0));
 }
 
 Engine::Engine(const Driver& driver, std::shared_ptr<Exchange> exchange,
@@ -35,7 +35,7 @@ absl::Status Engine::Start(const EngineOptions& options) {
       NCCL_GATE_CHECKED(cuda_, cuMemHostGetDevicePointer, &host, exchange_->memory(), 0));
   const SlotLayout layout(options.ranks, options.capacity);
   // The watch reads them in pairs, up to the first of the last kind.
-  progress_bytes_ = (PipelinedSums::kCounters + layout.per_peer_pieces + 2) / 2 * 8;
+  progress_bytes_ = (Rings::kCounters + layout.per_peer_pieces + 2) / 2 * 8;
   RETURN_IF_ERROR(AllocateCounters((kCountersOffset + progress_bytes_) / 4 + layout.counters()));
 
   const auto memory = [&](size_t bytes_before, size_t counters_before) {
@@ -45,10 +45,12 @@ absl::Status Engine::Start(const EngineOptions& options) {
                         reinterpret_cast<unsigned*>(counters_)};
   };
   slots_.emplace(cuda_, options.rank, options.ranks, options.capacity);
-  RETURN_IF_ERROR(slots_->Open(options.ptx, memory(0, PipelinedSums::kCounters)));
-  if (options.has_pipeline) {
-    pipeline_.emplace(cuda_, options.rank, options.ranks);
-    RETURN_IF_ERROR(pipeline_->Open(memory(layout.shared_bytes(), 0)));
+  RETURN_IF_ERROR(slots_->Open(options.ptx, memory(0, Rings::kCounters)));
+  const Rings rings(memory(layout.shared_bytes(), 0), options.rank, options.ranks);
+  if (options.has_pipeline) RETURN_IF_ERROR(pipeline_.emplace(cuda_, rings).Open());
+  if (options.has_copy_engines) {
+    const uintptr_t to_host = reinterpret_cast<uintptr_t>(exchange_->memory()) - host;
+    RETURN_IF_ERROR(copies_.emplace(cuda_, rings, to_host, *order_).Open());
   }
   return order_->Open();
 }
@@ -70,21 +72,29 @@ Engine::~Engine() {
   if (is_registered_) cuda_.cuMemHostUnregister(exchange_->memory());
   slots_.reset();
   pipeline_.reset();
+  copies_.reset();
   order_.reset();
 }
 
 absl::Status Engine::EnqueueAs(const AllReduce& sum, const Geometry& geometry, CUstream stream) {
   const ContextScope scope = EnterContext();
   RETURN_IF_ERROR(order_->Begin(stream));
-  RETURN_IF_ERROR(Launch(sum, geometry, stream));
+  bool has_more = true;
+  for (unsigned step = 0; has_more; ++step) {
+    ASSIGN_OR_RETURN(has_more, Launch(sum, geometry, stream, step));
+  }
   return order_->End(stream);
 }
 
-absl::Status Engine::Launch(const AllReduce& sum, const Geometry& geometry, CUstream stream) const {
-  if (!geometry.shape.is_pipelined()) return slots_->Launch(sum, geometry, stream);
-  if (!pipeline_ || sum.bytes == 0)
+absl::StatusOr<bool> Engine::Launch(const AllReduce& sum, const Geometry& geometry, CUstream stream,
+                                    unsigned step) const {
+  const tuner::HostShape shape = geometry.shape;
+  if (shape.is_pipelined() && (sum.bytes == 0 || !pipeline_ || (shape.is_copied() && !copies_)))
     return absl::InvalidArgumentError("the message does not fit the rings");
-  return pipeline_->Launch(sum, geometry.shape, stream);
+  if (shape.is_copied()) return copies_->Launch(sum, shape, stream, step);
+  RETURN_IF_ERROR(shape.is_pipelined() ? pipeline_->Launch(sum, shape, stream)
+                                       : slots_->Launch(sum, geometry, stream));
+  return false;
 }
 
 bool Engine::IsRunning() const {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "collectives/engine/copied_sums.h"
 #include "collectives/engine/exchange.h"
 #include "collectives/engine/launch_order.h"
 #include "collectives/engine/pipelined_sums.h"
@@ -18,6 +19,8 @@ struct EngineOptions {
   size_t capacity;  // The largest message of the forms that are not pipelined.
   bool graphs_mix = true;
   bool has_pipeline = false;
+  bool has_copy_engines = false;  // As a mover of the pipeline.
+  int numa_node = -1;             // Of the host memory, if not negative.
   const char* ptx = kKernels;
 };
 
@@ -38,8 +41,10 @@ class Engine {
     return EnqueueAs(sum, UsualGeometry(shape, sum.bytes), stream);
   }
   absl::Status EnqueueAs(const AllReduce& sum, const Geometry& geometry, CUstream stream);
-  // The kernel alone, for a caller that has entered the context and keeps the order.
-  absl::Status Launch(const AllReduce& sum, const Geometry& geometry, CUstream stream) const;
+  // One step of a sum's work, from 0 on, for a caller that has entered the context and keeps the
+  // order. It says whether there is another.
+  absl::StatusOr<bool> Launch(const AllReduce& sum, const Geometry& geometry, CUstream stream,
+                              unsigned step) const;
 
   // Ends the kernels that wait for a peer, now and from now on. Any thread may call these two.
   void Abort() { exchange_->Abort(); }
@@ -73,6 +78,7 @@ class Engine {
   size_t progress_bytes_ = 0;
   std::optional<SlotSums> slots_;
   std::optional<PipelinedSums> pipeline_;
+  std::optional<CopiedSums> copies_;
   std::optional<LaunchOrder> order_;
 };
 

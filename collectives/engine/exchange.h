@@ -16,8 +16,8 @@ class Exchange {
  public:
   // With that many bytes for the kernels.
   static size_t SizeFor(size_t shared_bytes);
-  // Empty on a failure.
-  static UniqueFd NewFile(size_t size);
+  // Empty on a failure. Its pages are on that NUMA node, if this process may run there.
+  static UniqueFd NewFile(size_t size, int numa_node = -1);
   static absl::StatusOr<std::unique_ptr<Exchange>> Map(int file, size_t size, int rank);
 
   Exchange(const Exchange&) = delete;

@@ -25,9 +25,12 @@ struct ShortCheck {
       for (const tuner::HostForm form : {kOneShot, kTwoShot, kPerPeer})
         Add(type, {form, 8}, std::min(options.capacity, kLargestCheckedBytes), kChecksOfAForm);
       if (options.has_pipeline) Add(type, {kPipelined, 2}, kPipelineCheckBytes, 1);
+      if (options.has_copy_engines) Add(type, {kCopied, 1}, kPipelineCheckBytes, 1);
     }
     // The seeds of four sums in a row give data that codes well, and data that does not.
     if (options.has_pipeline) Add(ElementType::kBfloat16, {kCoded, 2}, kPipelineCheckBytes, 4);
+    if (options.has_copy_engines)
+      Add(ElementType::kBfloat16, {kCodedCopied, 1}, kPipelineCheckBytes, 4);
   }
 
   void Add(ElementType type, tuner::HostShape shape, size_t size, size_t count) {
@@ -71,10 +74,11 @@ absl::StatusOr<std::shared_ptr<Exchange>> ShareExchange(bootstrap::Channel& chan
   // Builds with other kernels may lay the slots out in another way.
   if (!channel.AllGather("kernels",
                          absl::StrCat(size, " ", Digest(options.ptx),
-                                      Digest(options.has_pipeline ? kPipelineKernels : "")),
+                                      Digest(options.has_pipeline ? kPipelineKernels : ""),
+                                      Digest(options.has_copy_engines ? kCopyKernels : "")),
                          "", kLongestVote))
     return absl::UnavailableError("not every rank has the same build of the library");
-  const UniqueFd own = options.rank == 0 ? Exchange::NewFile(size) : UniqueFd();
+  const UniqueFd own = options.rank == 0 ? Exchange::NewFile(size, options.numa_node) : UniqueFd();
   const UniqueFd file = channel.ShareDescriptor("exchange", own.get(), kLongestVote);
   absl::StatusOr<std::unique_ptr<Exchange>> exchange =
       Exchange::Map(file.get(), size, options.rank);

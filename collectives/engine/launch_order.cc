@@ -119,17 +119,22 @@ absl::Status LaunchOrder::Follow(CUstream later, CUstream earlier) const {
   return cuda_.Check(cuda_.cuStreamWaitEvent(later, scratch_, 0), "cuStreamWaitEvent");
 }
 
-absl::StatusOr<CUstream> LaunchOrder::StreamBeside(CUstream stream) {
+absl::StatusOr<std::vector<CUstream>> LaunchOrder::StreamsBeside(CUstream stream, size_t count) {
   ASSIGN_OR_RETURN(const StreamState own, Inspect(stream));
-  // A stream stays in a capture until that ends.
-  for (CUstream side : side_streams_) {
-    ASSIGN_OR_RETURN(const StreamState state, Inspect(side));
-    if (state.graph == nullptr || state.graph == own.graph) return side;
+  std::vector<CUstream> sides;
+  for (size_t i = 0; sides.size() < count; ++i) {
+    if (i == side_streams_.size()) {
+      const OutsideCapture outside(cuda_);
+      CUstream side = nullptr;
+      RETURN_IF_ERROR(NCCL_GATE_CHECKED(cuda_, cuStreamCreate, &side, CU_STREAM_NON_BLOCKING));
+      side_streams_.push_back(side);
+    }
+    if (side_streams_[i] == stream) continue;
+    // A stream stays in a capture until that ends.
+    ASSIGN_OR_RETURN(const StreamState state, Inspect(side_streams_[i]));
+    if (state.graph == nullptr || state.graph == own.graph) sides.push_back(side_streams_[i]);
   }
-  const OutsideCapture outside(cuda_);
-  CUstream side = nullptr;
-  RETURN_IF_ERROR(NCCL_GATE_CHECKED(cuda_, cuStreamCreate, &side, CU_STREAM_NON_BLOCKING));
-  return side_streams_.emplace_back(side);
+  return sides;
 }
 
 bool LaunchOrder::IsRunning() const {

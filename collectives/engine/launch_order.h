@@ -28,8 +28,8 @@ class LaunchOrder {
 
   // Makes `later` wait for what `earlier` has now.
   absl::Status Follow(CUstream later, CUstream earlier) const;
-  // A stream of this object's that can follow that one, also into its capture.
-  absl::StatusOr<CUstream> StreamBeside(CUstream stream);
+  // Other streams, of this object's, that can follow that one, also into its capture.
+  absl::StatusOr<std::vector<CUstream>> StreamsBeside(CUstream stream, size_t count);
 
   bool IsRunning() const;
   // A graph is left that could start a kernel.

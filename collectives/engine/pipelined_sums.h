@@ -6,23 +6,45 @@
 
 namespace nccl_gate::allreduce {
 
-class PipelinedSums {
+// The memory and the counters that both movers of a pipeline share.
+class Rings {
  public:
-  static constexpr size_t kCounters = kMostRings;
+  // An even number, since the watch reads them in pairs.
+  static constexpr size_t kCounters = kFlags + kFlags % 2;
   static size_t SharedBytes(int ranks) {
-    return size_t{RingBytes(ranks)} * RingsOfARank(ranks) * ranks;
+    return FlagBytes(ranks) + size_t{kRingChunks} * kChunkBytes * ranks;
   }
 
-  PipelinedSums(const Cuda& cuda, int rank, int ranks)
-      : kernels_(cuda),
-        constants_{.rank = static_cast<unsigned>(rank), .ranks = static_cast<unsigned>(ranks)} {}
+  Rings(const KernelMemory& memory, int rank, int ranks);
 
-  absl::Status Open(const KernelMemory& memory);
+  // All but the size of a chunk.
+  PipelineArguments ArgumentsFor(const AllReduce& sum) const;
+
+ private:
+  static size_t FlagBytes(int ranks) { return sizeof(unsigned) * kFlagWords * kFlags * ranks; }
+
+  PipelineArguments constants_;
+};
+
+inline bool IsCoded(const AllReduce& sum, tuner::HostShape shape) {
+  return shape.is_coded() && sum.type == ElementType::kBfloat16;
+}
+
+// In kPipelineNames and kCopyNames.
+inline size_t KernelFor(const AllReduce& sum, tuner::HostShape shape) {
+  return IsCoded(sum, shape) ? kElementTypes.size() : static_cast<size_t>(sum.type);
+}
+
+class PipelinedSums {
+ public:
+  PipelinedSums(const Cuda& cuda, const Rings& rings) : kernels_(cuda), rings_(rings) {}
+
+  absl::Status Open() { return kernels_.Load(kPipelineKernels, kPipelineNames); }
   absl::Status Launch(const AllReduce& sum, tuner::HostShape shape, CUstream stream) const;
 
  private:
   KernelSet kernels_;
-  PipelineArguments constants_;
+  const Rings rings_;
 };
 
 }  // namespace nccl_gate::allreduce

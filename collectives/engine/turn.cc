@@ -15,7 +15,8 @@ absl::Status Turn::Begin(bool sums_beside) {
   LaunchOrder& order = engine_->order();
   of_sums_ = streams_[0];
   if (sums_beside) {
-    ASSIGN_OR_RETURN(of_sums_, order.StreamBeside(streams_[0]));
+    ASSIGN_OR_RETURN(const std::vector<CUstream> sides, order.StreamsBeside(streams_[0], 1));
+    of_sums_ = sides[0];
   }
   RETURN_IF_ERROR(Collect());
   RETURN_IF_ERROR(order.Begin(streams_[0]));
@@ -25,9 +26,9 @@ absl::Status Turn::Begin(bool sums_beside) {
   return absl::OkStatus();
 }
 
-absl::Status Turn::Launch(const AllReduce& sum, tuner::HostShape shape) {
+absl::StatusOr<bool> Turn::Launch(const AllReduce& sum, tuner::HostShape shape, unsigned step) {
   const ContextScope scope = engine_->EnterContext();
-  return engine_->Launch(sum, UsualGeometry(shape, sum.bytes), of_sums_);
+  return engine_->Launch(sum, UsualGeometry(shape, sum.bytes), of_sums_, step);
 }
 
 absl::Status Turn::End() {

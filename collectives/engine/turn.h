@@ -16,7 +16,8 @@ class Turn {
   // With `sums_beside`, the sums get a stream of their own. Another rank may make a group's calls
   // one by one, so neither the sums nor NCCL's kernels may be queued behind the others.
   absl::Status Begin(bool sums_beside);
-  absl::Status Launch(const AllReduce& sum, tuner::HostShape shape);
+  // As Engine::Launch.
+  absl::StatusOr<bool> Launch(const AllReduce& sum, tuner::HostShape shape, unsigned step);
   // After NCCL has launched its own calls. It does nothing unless Begin has succeeded.
   absl::Status End();
 

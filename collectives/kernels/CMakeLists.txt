@@ -1,3 +1,4 @@
 gate_kernel(gate_collectives_kernels kKernels kernels.cu)
 gate_kernel(gate_pipeline_kernels kPipelineKernels pipeline_kernels.cu)
-target_link_libraries(gate_collectives_kernels PUBLIC gate_pipeline_kernels)
+gate_kernel(gate_copy_kernels kCopyKernels copy_kernels.cu)
+target_link_libraries(gate_collectives_kernels PUBLIC gate_pipeline_kernels gate_copy_kernels)

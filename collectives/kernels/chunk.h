@@ -1,4 +1,4 @@
-// One thread's part of a chunk, in the caller's buffers and in host memory. Its rows lie so that a
+// One thread's part of a chunk, in the caller's buffers and on its way. Its rows lie so that a
 // warp's accesses are contiguous.
 #pragma once
 
@@ -7,14 +7,19 @@
 
 namespace nccl_gate::allreduce {
 
+struct ChunkPlace {
+  unsigned char* head;
+  unsigned char* tail;
+};
+
 template <typename Block, bool kIsCoded>
 class ChunkPart {
  public:
   ChunkPart(const PipelineArguments& call, unsigned long long chunk, unsigned thread)
       : call_(call),
         thread_(thread),
-        in_chunk_(thread / kLanes * kTileBytes + thread % kLanes * kLaneBytes),
-        in_message_(chunk * call.chunk_tiles * kTileBytes + in_chunk_) {}
+        in_message_((chunk * call.chunk_tiles + thread / kLanes) * kTileBytes +
+                    1ULL * (thread % kLanes) * kLaneBytes) {}
 
   // The same for all lanes of a warp.
   bool Exists() const { return in_message_ / kTileBytes * kTileBytes < call_.bytes; }
@@ -49,32 +54,33 @@ class ChunkPart {
     }
   }
 
-  void Send(LaneData data, unsigned char* chunk) const {
-    const unsigned largest = kIsCoded ? ExponentCode::Encode(data) : ExponentCode::kRaw;
-    if (kIsCoded) Block::StoreByte(chunk + kLargestOffset + thread_, largest);
-    const bool has_last_row = HasLastRow(largest);
+  void Send(LaneData data, ChunkPlace place) const {
+    const unsigned displaced = kIsCoded ? ExponentCode::Encode(data) : 0;
 #pragma unroll
-    for (unsigned row = 0; row < kTileRows; ++row) {
-      if (row < ExponentCode::kRows || has_last_row)
-        Block::Store(reinterpret_cast<Words*>(chunk + InChunk(row)), RowOf(data, row));
-    }
+    for (unsigned row = 0; row < kHeadRows; ++row)
+      Block::Store(RowAt(place, row), RowOf(data, row));
+    if (!HasTail(data)) return;
+    Block::Store(RowAt(place, kHeadRows), RowOf(data, kHeadRows));
+    if (kIsCoded) Block::StoreByte(place.tail + kDisplacedOffset + thread_, displaced);
   }
 
-  LaneData Receive(const unsigned char* chunk) const {
-    const auto load = [&](unsigned row) {
-      return Block::Load(reinterpret_cast<const Words*>(chunk + InChunk(row)));
-    };
-    const unsigned largest =
-        kIsCoded ? Block::LoadByte(chunk + kLargestOffset + thread_) : ExponentCode::kRaw;
+  LaneData Receive(ChunkPlace place) const {
     LaneData data = {};
 #pragma unroll
-    for (unsigned row = 0; row < ExponentCode::kRows; ++row) SetRow(data, row, load(row));
-    if (HasLastRow(largest)) SetRow(data, ExponentCode::kRows, load(ExponentCode::kRows));
-    return ExponentCode::Decode(data, largest);
+    for (unsigned row = 0; row < kHeadRows; ++row)
+      SetRow(data, row, Block::Load(RowAt(place, row)));
+    unsigned displaced = 0;
+    if (HasTail(data)) {
+      SetRow(data, kHeadRows, Block::Load(RowAt(place, kHeadRows)));
+      if (kIsCoded) displaced = Block::LoadByte(place.tail + kDisplacedOffset + thread_);
+    }
+    if (kIsCoded) ExponentCode::Decode(data, displaced);
+    return data;
   }
 
  private:
-  static constexpr unsigned kLargestOffset = kMostChunkTiles * kTileBytes;
+  static constexpr unsigned kHeadRows = ExponentCode::kRows;
+  static constexpr unsigned kDisplacedOffset = kMostChunkTiles * kRowBytes;
 
   static Words RowOf(const LaneData& data, unsigned row) {
     Words words;
@@ -86,13 +92,19 @@ class ChunkPart {
   }
 
   // A link carries a whole row sooner than many bits of one.
-  static bool HasLastRow(unsigned largest) {
+  static bool HasTail(const LaneData& sent) {
     if (!kIsCoded) return true;
-    const bool is_raw = largest == ExponentCode::kRaw;
+    const bool is_raw = ExponentCode::IsRaw(sent);
     return Block::HoldsForManyLanes(is_raw) || is_raw;
   }
 
-  unsigned InChunk(unsigned row) const { return in_chunk_ + row * kRowBytes; }
+  Words* RowAt(ChunkPlace place, unsigned row) const {
+    const unsigned tile = thread_ / kLanes;
+    const bool is_last = row == kHeadRows;
+    const unsigned index = is_last ? tile : tile * kHeadRows + row;
+    return reinterpret_cast<Words*>(is_last ? place.tail : place.head) +
+           (index * kLanes + thread_ % kLanes);
+  }
   unsigned long long OffsetOf(unsigned row) const { return in_message_ + 1ULL * row * kRowBytes; }
   unsigned LooseBytesAt(unsigned long long offset) const {
     if (offset >= call_.bytes) return 0;
@@ -102,7 +114,6 @@ class ChunkPart {
 
   const PipelineArguments& call_;
   const unsigned thread_;
-  const unsigned in_chunk_;
   const unsigned long long in_message_;
 };
 

@@ -69,6 +69,7 @@ struct GpuWarp {
     for (const unsigned start = clock(); unsigned(clock()) - start < cycles;) {
     }
   }
+  static void Sleep(unsigned nanoseconds) { asm volatile("nanosleep.u32 %0;" ::"r"(nanoseconds)); }
   static unsigned HighestBit(unsigned bits) { return 31 - __clz(bits); }
   static float AsFloat(unsigned bits) { return __uint_as_float(bits); }
   static unsigned AsBits(float value) { return __float_as_uint(value); }

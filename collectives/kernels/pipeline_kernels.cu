@@ -5,10 +5,10 @@
 
 using namespace nccl_gate::allreduce;
 
-#define NCCL_GATE_PIPELINE(name, Format, is_coded)                           \
-  extern "C" __global__ void __launch_bounds__(kMostChunkTiles* kLanes, 1)   \
-      name(const PipelineArguments call) {                                   \
-    Pipeline<GpuBlock, Format, is_coded>(call, blockIdx.x, gridDim.x).Run(); \
+#define NCCL_GATE_PIPELINE(name, Format, is_coded)                         \
+  extern "C" __global__ void __launch_bounds__(kMostChunkTiles* kLanes, 1) \
+      name(const PipelineArguments call) {                                 \
+    RunPipeline<GpuBlock, Format, is_coded>(call, blockIdx.x, gridDim.x);  \
   }
 
 NCCL_GATE_PIPELINE(PipeFloats, Floats, false)

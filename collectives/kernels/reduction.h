@@ -83,14 +83,20 @@ class Reduction {
   // One bit for each rank.
   unsigned Others() const { return ((1U << Ranks()) - 1) & ~(1U << call_.rank); }
 
-  // Waits for a late peer without filling the link with reads. False on an abort.
+  // Waits for a late peer, and pauses for an eighth of the time so far. The reads of a hundred
+  // warps would slow the GPU's other kernels to a fraction. False on an abort.
   bool AwaitLastWord(const Words* slot, unsigned flag) const {
     constexpr unsigned kPollsPerAbortCheck = 64;
+    constexpr unsigned kPromptPolls = 4;
+    constexpr unsigned kPollNanoseconds = 2000;
+    constexpr unsigned kLongestPause = 32000;
 #pragma unroll 1
-    for (unsigned polls = 1;; ++polls) {
+    for (unsigned polls = 1, pause = 0;; ++polls) {
       const unsigned word = Warp::LoadWord(&slot[kLastLane].word[kLaneWords - 1]);
       if (Warp::Ballot([&](unsigned) { return (word & 1) != flag; }) == 0) return true;
       if (polls % kPollsPerAbortCheck == 0 && IsAborted()) return false;
+      if (pause < kLongestPause) pause += (pause + kPollNanoseconds) / 8;
+      if (polls > kPromptPolls) Warp::Sleep(pause);
     }
   }
 

@@ -1,8 +1,11 @@
 #include "collectives/library/call_group.h"
 
 #include <algorithm>
+#include <deque>
+#include <map>
 
 #include "absl/strings/str_cat.h"
+#include "core/base/status_macros.h"
 #include "core/runtime/entry.h"
 
 namespace nccl_gate::allreduce {
@@ -29,6 +32,29 @@ void CallGroup::AddNcclCall(std::shared_ptr<HostCollectives> state, cudaStream_t
   if (state) PartFor(std::move(state), stream);
 }
 
+// A launch blocks when its GPU's queue is full, and that queue may wait for a rank that this thread
+// drives too. So the GPUs get their work in turn, each in the program's order.
+absl::Status CallGroup::LaunchSums() {
+  struct Queue {
+    std::deque<size_t> sums;
+    unsigned step = 0;  // Of the first.
+  };
+  std::map<CUcontext, Queue> queues;
+  for (size_t i = 0; i < sums_.size(); ++i)
+    queues[parts_[sums_[i].first].state->engine->context()].sums.push_back(i);
+  while (!queues.empty()) {
+    for (auto& [context, queue] : queues) {
+      const auto& [part, call] = sums_[queue.sums.front()];
+      ASSIGN_OR_RETURN(const bool has_more,
+                       parts_[part].turn.Launch(call.sum, call.shape, queue.step));
+      queue.step = has_more ? queue.step + 1 : 0;
+      if (!has_more) queue.sums.pop_front();
+    }
+    std::erase_if(queues, [](const auto& entry) { return entry.second.sums.empty(); });
+  }
+  return absl::OkStatus();
+}
+
 ncclResult_t CallGroup::Run(absl::FunctionRef<ncclResult_t()> end) {
   // NCCL drops a whole group if it has refused one of its calls.
   if (refusal_ != ncclSuccess) {
@@ -38,10 +64,7 @@ ncclResult_t CallGroup::Run(absl::FunctionRef<ncclResult_t()> end) {
   const auto launch = [&] {
     absl::Status status;
     for (Part& part : parts_) status.Update(part.turn.Begin(part.has_sums && has_nccl_calls_));
-    for (const auto& [part, call] : sums_) {
-      if (status.ok()) status = parts_[part].turn.Launch(call.sum, call.shape);
-    }
-    return ResultOf(status);
+    return ResultOf(status.ok() ? LaunchSums() : status);
   };
   const auto finish = [&] {
     absl::Status status;

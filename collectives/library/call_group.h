@@ -35,6 +35,7 @@ class CallGroup {
     bool has_sums = false;
   };
   size_t PartFor(std::shared_ptr<HostCollectives> state, cudaStream_t stream);
+  absl::Status LaunchSums();
 
   std::vector<Part> parts_;
   std::vector<std::pair<size_t, SumCall>> sums_;  // With their parts.

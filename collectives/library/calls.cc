@@ -24,8 +24,13 @@ absl::StatusOr<std::shared_ptr<Collectives>> StartEngine(const CollectivesLibrar
       driver->cuDevicePrimaryCtxRetain(&context, given.device) == CUDA_SUCCESS)
     NCCL_GATE_DRIVER_CALL(*driver, cuDevicePrimaryCtxRelease)(given.device);
   const ContextScope scope(*driver, context);
-  const EngineOptions options = {given.rank, given.ranks, tuner::LargestWholeSize(given.ranges),
-                                 given.graphs_mix, tuner::AnyIsPipelined(given.ranges)};
+  const EngineOptions options = {.rank = given.rank,
+                                 .ranks = given.ranks,
+                                 .capacity = tuner::LargestWholeSize(given.ranges),
+                                 .graphs_mix = given.graphs_mix,
+                                 .has_pipeline = tuner::AnyIsPipelined(given.ranges),
+                                 .has_copy_engines = tuner::AnyIsCopied(given.ranges),
+                                 .numa_node = given.numa_node};
   const absl::StatusOr<std::shared_ptr<Exchange>> exchange = ShareExchange(channel, options);
   if (!exchange.ok()) return exchange.status();
   absl::StatusOr<std::unique_ptr<Engine>> engine =
@@ -73,7 +78,8 @@ std::optional<ncclResult_t> Take(SumCall call, size_t count, ncclDataType_t nccl
   if (!state) return std::nullopt;
   call.sum.type = *type;
   call.sum.bytes = count * SizeOf(*type);
-  const tuner::HostRange* range = tuner::FindRange(state->ranges, call.sum.bytes);
+  const tuner::HostRange* range =
+      tuner::FindRange(state->ranges, call.sum.bytes, *type == ElementType::kBfloat16);
   // After an abort, the error is NCCL's to give.
   if (range == nullptr || state->engine->is_aborted()) return std::nullopt;
   call.shape = range->shape;

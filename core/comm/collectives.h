@@ -45,6 +45,7 @@ class CollectivesLibrary {
     CUdevice device;
     CUcontext context;                         // Null: the device's primary one.
     std::span<const tuner::HostRange> ranges;  // They live as long as the process.
+    int numa_node;                             // Of the host memory, if not negative.
     bool graphs_mix;                           // Graphs may run beside other calls.
   };
 

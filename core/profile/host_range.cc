@@ -23,11 +23,14 @@ absl::Status Validate(const HostRange& range) {
   return absl::OkStatus();
 }
 
-const HostRange* FindRange(std::span<const HostRange> ranges, uint64_t bytes) {
+const HostRange* FindRange(std::span<const HostRange> ranges, uint64_t bytes, bool is_bfloat16) {
+  const HostRange* coded = nullptr;
   for (const HostRange& range : ranges) {
-    if (bytes >= range.min_bytes && bytes <= range.max_bytes) return &range;
+    if (bytes < range.min_bytes || bytes > range.max_bytes) continue;
+    if (is_bfloat16 || !range.shape.is_coded()) return &range;
+    if (coded == nullptr) coded = &range;
   }
-  return nullptr;
+  return coded;
 }
 
 uint64_t LargestWholeSize(std::span<const HostRange> ranges) {
@@ -40,6 +43,10 @@ uint64_t LargestWholeSize(std::span<const HostRange> ranges) {
 
 bool AnyIsPipelined(std::span<const HostRange> ranges) {
   return std::ranges::any_of(ranges, &HostShape::is_pipelined, &HostRange::shape);
+}
+
+bool AnyIsCopied(std::span<const HostRange> ranges) {
+  return std::ranges::any_of(ranges, &HostShape::is_copied, &HostRange::shape);
 }
 
 std::string Describe(HostShape shape) {

@@ -19,15 +19,26 @@ inline constexpr uint64_t kMostPipelinedBytes = uint64_t{1} << 40;
 inline constexpr int kMostHostBlocks = 64;
 inline constexpr size_t kMostHostRanges = 64;
 
-enum class HostForm : uint8_t { kOneShot, kTwoShot, kPerPeer, kPipelined, kCoded };
-inline constexpr std::array kHostFormNames = {"one-shot", "two-shot", "per-peer", "pipelined",
-                                              "coded"};
+enum class HostForm : uint8_t {
+  kOneShot,
+  kTwoShot,
+  kPerPeer,
+  kPipelined,
+  kCoded,
+  kCopied,
+  kCodedCopied
+};
+inline constexpr std::array kHostFormNames = {
+    "one-shot", "two-shot", "per-peer", "pipelined", "coded", "copy-engines", "coded-copy-engines"};
 
 struct HostShape {
   HostForm form = HostForm::kOneShot;
   int blocks = 0;
 
   bool is_pipelined() const { return form >= HostForm::kPipelined; }
+  // By the copy engines, and not by the kernel.
+  bool is_copied() const { return form >= HostForm::kCopied; }
+  bool is_coded() const { return form == HostForm::kCoded || form == HostForm::kCodedCopied; }
   bool operator==(const HostShape&) const = default;
 };
 
@@ -41,11 +52,13 @@ struct HostRange {
 
 absl::Status Validate(const HostRange& range);
 
-// The first that holds the size, or null.
-const HostRange* FindRange(std::span<const HostRange> ranges, uint64_t bytes);
+// The first that holds the size, or null. A code gains nothing for other types than bf16, so those
+// take a coded range only if there is no other.
+const HostRange* FindRange(std::span<const HostRange> ranges, uint64_t bytes, bool is_bfloat16);
 // Of the forms that are not pipelined.
 uint64_t LargestWholeSize(std::span<const HostRange> ranges);
 bool AnyIsPipelined(std::span<const HostRange> ranges);
+bool AnyIsCopied(std::span<const HostRange> ranges);
 
 // "one-shot, 16 blocks".
 std::string Describe(HostShape shape);

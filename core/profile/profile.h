@@ -21,6 +21,7 @@ struct Profile {
   int usual_channels = 0;
   uint64_t memory_bytes = 0;  // What the settings add to one rank's buffers in one communicator.
   std::vector<HostRange> host_all_reduce;
+  int host_numa_node = kAny;  // Where its memory was fastest.
 
   // Rules alone only choose among what NCCL offers.
   bool TurnsAnythingOn() const { return !settings.empty() || !host_all_reduce.empty(); }

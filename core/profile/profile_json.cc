@@ -181,11 +181,13 @@ Profile ReadDocument(const json& document) {
   Profile profile = {.settings = ReadSettings(reader),
                      .usual_channels = reader.Take(ToChannelCount(reader.Count("usual_channels"))),
                      .memory_bytes = reader.Bytes("memory_bytes", 0),
-                     .host_all_reduce = ReadHostRanges(reader)};
+                     .host_all_reduce = ReadHostRanges(reader),
+                     .host_numa_node = reader.Count("host_numa_node")};
   // NCCL can crash on a count above what the communicator has.
   reader.Require(profile.usual_channels <= NumberOf(profile.settings, kLeastChannels),
                  "\"usual_channels\" needs a ", kLeastChannels, " of at least as many");
   reader.Require(profile.memory_bytes <= 64 * kGiB, "\"memory_bytes\" is above 64 GiB");
+  reader.Require(profile.host_numa_node >= kAny, "\"host_numa_node\" is negative");
   reader.RefuseUnknownKeys();
 
   const Fingerprint& measured = profile.measured_under.emplace(ReadFingerprint(measured_under));
@@ -254,6 +256,7 @@ std::string ProfileToJson(const Profile& profile) {
                                            {"form", kHostFormNames[static_cast<int>(shape.form)]},
                                            {"blocks", shape.blocks}});
   }
+  if (profile.host_numa_node != kAny) document["host_numa_node"] = profile.host_numa_node;
   ordered_json& rules = document["rules"] = ordered_json::array();
   for (const Rule& rule : profile.rules) rules.push_back(RuleToJson(rule));
   return document.dump(2, ' ', false, json::error_handler_t::replace) + "\n";

@@ -23,8 +23,12 @@ struct Retired {
 
 absl::Status StartOn(Communicator& record, CUcontext context) {
   const JudgedProfile& profile = *record.fitting_profile;
-  CollectivesLibrary::Options options = {record.rank, record.size, record.device, context,
-                                         profile.profile.host_all_reduce};
+  CollectivesLibrary::Options options = {record.rank,
+                                         record.size,
+                                         record.device,
+                                         context,
+                                         profile.profile.host_all_reduce,
+                                         profile.profile.host_numa_node};
   std::string obstacle;
   WithSession(record.nccl_address, [&](Session& session) {
     options.graphs_mix = record.config.LetsGraphsMix(session.user());

@@ -16,6 +16,7 @@
 #include <string>
 #include <vector>
 
+#include "collectives/kernels/copy_steps.h"
 #include "collectives/kernels/pipeline.h"
 #include "collectives/kernels/reduction.h"
 #include "tests/fakes/cpu_block.h"
@@ -68,22 +69,35 @@ struct HastyBlock : CpuBlock {
 template <typename Block>
 void RunBlocks(size_t kernel, const PipelineArguments& call, unsigned blocks) {
   for (unsigned block = 0; block < blocks; ++block) {
-    if (kernel == 0) Pipeline<Block, Floats, false>(call, block, blocks).Run();
-    if (kernel == 1) Pipeline<Block, Halves, false>(call, block, blocks).Run();
-    if (kernel == 2) Pipeline<Block, Bfloats, false>(call, block, blocks).Run();
-    if (kernel == 3) Pipeline<Block, Bfloats, true>(call, block, blocks).Run();
+    if (kernel == 0) RunPipeline<Block, Floats, false>(call, block, blocks);
+    if (kernel == 1) RunPipeline<Block, Halves, false>(call, block, blocks);
+    if (kernel == 2) RunPipeline<Block, Bfloats, false>(call, block, blocks);
+    if (kernel == 3) RunPipeline<Block, Bfloats, true>(call, block, blocks);
   }
 }
 
-void RunPipeline(size_t kernel, const PipelineArguments& call, unsigned blocks,
-                 const std::string& fault) {
+void RunPipelined(size_t kernel, const PipelineArguments& call, unsigned blocks,
+                  const std::string& fault) {
   if (fault == "hasty") return RunBlocks<HastyBlock>(kernel, call, blocks);
   RunBlocks<CpuBlock>(kernel, call, blocks);
   if (fault == "coded" && kernel == 3 && call.rank == 1) call.output[0] ^= 1;
 }
 
-// The functions are numbered through both lists of names.
+void RunBetweenCopies(size_t kernel, const CopyArguments& copy, unsigned blocks,
+                      const std::string& fault) {
+  if (kernel == kMeetKernel)
+    return fault == "hasty" ? MeetPeers<HastyBlock>(copy.call) : MeetPeers<CpuBlock>(copy.call);
+  for (unsigned block = 0; block < blocks; ++block) {
+    if (kernel == 0) RunCopyStep<CpuBlock, Floats, false>(copy, block);
+    if (kernel == 1) RunCopyStep<CpuBlock, Halves, false>(copy, block);
+    if (kernel == 2) RunCopyStep<CpuBlock, Bfloats, false>(copy, block);
+    if (kernel == 3) RunCopyStep<CpuBlock, Bfloats, true>(copy, block);
+  }
+}
+
+// The functions are numbered through all lists of names.
 constexpr size_t kFirstPipeline = std::size(kKernelNames);
+constexpr size_t kFirstCopyStep = kFirstPipeline + std::size(kPipelineNames);
 
 }  // namespace
 }  // namespace nccl_gate::allreduce
@@ -95,6 +109,7 @@ CUresult cuModuleLoadData(CUmodule*, const void*) { return CUDA_SUCCESS; }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
   std::vector<std::string_view> names(std::begin(kKernelNames), std::end(kKernelNames));
   names.insert(names.end(), std::begin(kPipelineNames), std::end(kPipelineNames));
+  names.insert(names.end(), std::begin(kCopyNames), std::end(kCopyNames));
   const auto found = std::ranges::find_if(
       names, [&](auto stem) { return std::string_view(name).starts_with(stem); });
   *function = reinterpret_cast<CUfunction>(found - names.begin());
@@ -112,8 +127,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned
     });
     return CUDA_SUCCESS;
   }
+  if (kernel >= kFirstCopyStep) {
+    hostMemoryLaunch(stream, [=, copy = *static_cast<CopyArguments*>(arguments[0])] {
+      RunBetweenCopies(kernel - kFirstCopyStep, copy, blocks, fault);
+    });
+    return CUDA_SUCCESS;
+  }
   const auto call = *static_cast<PipelineArguments*>(arguments[0]);
   if (threads != call.chunk_tiles * kLanes) return CUDA_ERROR_INVALID_VALUE;
-  hostMemoryLaunch(stream, [=] { RunPipeline(kernel - kFirstPipeline, call, blocks, fault); });
+  hostMemoryLaunch(stream, [=] { RunPipelined(kernel - kFirstPipeline, call, blocks, fault); });
   return CUDA_SUCCESS;
 }

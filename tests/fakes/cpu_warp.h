@@ -60,6 +60,7 @@ struct CpuWarp {
     }
   }
 
+  static void Sleep(unsigned) {}
   static void Pause(unsigned) {}
   static unsigned HighestBit(unsigned bits) { return std::bit_width(bits) - 1; }
   static float AsFloat(unsigned bits) { return std::bit_cast<float>(bits); }

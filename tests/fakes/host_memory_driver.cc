@@ -1,6 +1,8 @@
 // The driver calls of programs that run collectives, for three GPUs whose memory is the host's.
 //
 //   REGISTER_FAULT=1   cuMemHostRegister fails
+//   TEST_CONTEXTS=1    each GPU has a context of its own
+//   TEST_MPS=1         cuInit fails if it would have joined the MPS daemon at the usual place
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -22,6 +24,18 @@ namespace {
 
 std::mutex blocks_mutex;
 auto& allocations = *new std::map<CUdeviceptr, std::vector<char>>;
+auto& registered = *new std::map<const char*, size_t>;
+thread_local CUcontext current_context;
+
+// As on a GPU, a copy to or from pinned memory does not hold its caller up.
+void EnqueueCopy(const void* host, CUstream stream, const std::function<void()>& copy) {
+  std::unique_lock lock(blocks_mutex);
+  const bool is_pinned = std::ranges::any_of(registered, [&](const auto& range) {
+    return host >= range.first && host < range.first + range.second;
+  });
+  lock.unlock();
+  (is_pinned ? hostMemoryLaunch : hostMemoryEnqueue)(stream, copy);
+}
 
 // The watch reads counters while kernels write them.
 __attribute__((no_sanitize("thread"))) void ReadDevice(void* to, CUdeviceptr from, size_t bytes) {
@@ -32,9 +46,24 @@ __attribute__((no_sanitize("thread"))) void ReadDevice(void* to, CUdeviceptr fro
 
 }  // namespace
 
-CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
-CUresult cuDevicePrimaryCtxRetain(CUcontext*, CUdevice) { return CUDA_SUCCESS; }
-CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
+CUresult cuInit(unsigned) {
+  const bool joins_mps =
+      std::getenv("TEST_MPS") != nullptr && std::getenv("CUDA_MPS_PIPE_DIRECTORY") == nullptr;
+  return joins_mps ? CUDA_ERROR_MPS_CONNECTION_FAILED : CUDA_SUCCESS;
+}
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice gpu) {
+  if (std::getenv("TEST_CONTEXTS") != nullptr) *context = reinterpret_cast<CUcontext>(gpu + 1L);
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxSetCurrent(CUcontext context) {
+  current_context = context;
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  if (std::getenv("TEST_CONTEXTS") == nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+  *context = current_context;
+  return CUDA_SUCCESS;
+}
 CUresult cuCtxGetId(CUcontext, unsigned long long* id) {
   *id = 1;
   return CUDA_SUCCESS;
@@ -96,10 +125,17 @@ CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned) {
   return result;
 }
 
-CUresult cuMemHostRegister(void*, size_t, unsigned) {
-  return std::getenv("REGISTER_FAULT") == nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+CUresult cuMemHostRegister(void* memory, size_t bytes, unsigned) {
+  if (std::getenv("REGISTER_FAULT") != nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+  const std::lock_guard lock(blocks_mutex);
+  registered[static_cast<char*>(memory)] = bytes;
+  return CUDA_SUCCESS;
 }
-CUresult cuMemHostUnregister(void*) { return CUDA_SUCCESS; }
+CUresult cuMemHostUnregister(void* memory) {
+  const std::lock_guard lock(blocks_mutex);
+  registered.erase(static_cast<char*>(memory));
+  return CUDA_SUCCESS;
+}
 CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* memory, unsigned) {
   *address = reinterpret_cast<CUdeviceptr>(memory);
   return CUDA_SUCCESS;
@@ -112,7 +148,7 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUs
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
-  hostMemoryEnqueue(stream, [=] { std::memcpy(reinterpret_cast<void*>(to), from, bytes); });
+  EnqueueCopy(from, stream, [=] { std::memcpy(reinterpret_cast<void*>(to), from, bytes); });
   return CUDA_SUCCESS;
 }
 
@@ -121,7 +157,7 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  hostMemoryEnqueue(stream, [=] { ReadDevice(to, from, bytes); });
+  EnqueueCopy(to, stream, [=] { ReadDevice(to, from, bytes); });
   return CUDA_SUCCESS;
 }
 

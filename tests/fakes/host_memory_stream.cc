@@ -1,6 +1,7 @@
 // Streams, events and graphs. A graph is a list, whichever streams it was captured from.
 // As on a GPU, a query ruins a capture if the capture holds its event, or if the thread that asks
 // is not in relaxed mode. With TEST_GPU_FAULT=CODE, every query of a stream gives that error.
+// With TEST_QUEUE_DEPTH=N, a launch waits until its stream has fewer than N kernels.
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -48,6 +49,7 @@ struct CUevent_st {
 };
 struct CUstream_st {
   Pending pending;
+  Pending queue;
 };
 
 namespace {
@@ -91,6 +93,14 @@ void Record(CUevent event, CUstream stream) {
   event->pending = PendingOn(stream);
 }
 
+void AwaitRoom(CUstream stream, const std::shared_future<void>& kernel) {
+  const char* depth = std::getenv("TEST_QUEUE_DEPTH");
+  if (depth == nullptr || stream == nullptr) return;
+  stream->queue.push_back(kernel);
+  if (std::ssize(stream->queue) > std::atoi(depth))
+    stream->queue.end()[-1 - std::atoi(depth)].wait();
+}
+
 void Submit(CUstream stream, const Step& step) {
   if (capture == nullptr) return step(stream);
   capture->steps.push_back(step);
@@ -109,8 +119,10 @@ void hostMemoryEnqueue(CUstream stream, const std::function<void()>& work) {
 void hostMemoryLaunch(CUstream stream, const std::function<void()>& kernel) {
   Submit(stream, [kernel](CUstream on) {
     std::promise<void> ended;
+    const std::shared_future<void> end = ended.get_future();
+    AwaitRoom(on, end);
     const std::lock_guard lock(streams_mutex);
-    Pending before = std::exchange(PendingOn(on), {ended.get_future()});
+    Pending before = std::exchange(PendingOn(on), {end});
     std::thread([kernel, before = std::move(before), ended = std::move(ended)]() mutable {
       for (const std::shared_future<void>& earlier : before) earlier.wait();
       kernel();

@@ -1,5 +1,5 @@
-// The streams of the host-memory driver. A kernel runs on a thread of its own. All other work waits
-// for the stream, and is then done by the caller.
+// The streams of the host-memory driver. A kernel, or a copy with registered memory, runs on a
+// thread of its own. All other work waits for the stream, and is then done by the caller.
 #pragma once
 
 #include <functional>

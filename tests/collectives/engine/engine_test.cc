@@ -1,6 +1,7 @@
 // The engine and the kernels' own source, on the host-memory driver.
 
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 
 #include <future>
 #include <random>
@@ -11,6 +12,7 @@
 #include "collectives/engine/waiting.h"
 #include "collectives/kernels/formats.h"
 #include "collectives/kernels/samples.h"
+#include "core/base/numa.h"
 #include "tests/fakes/cpu_warp.h"
 #include "tests/support/local_channel.h"
 #include "tests/support/sandbox.h"
@@ -40,8 +42,11 @@ std::vector<std::string> OnRanks(int ranks, auto body, bool has_pipeline = false
   threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     threads.push_back(std::async(std::launch::async, [&, rank] {
-      const EngineOptions options = {
-          .rank = rank, .ranks = ranks, .capacity = kCapacity, .has_pipeline = has_pipeline};
+      const EngineOptions options = {.rank = rank,
+                                     .ranks = ranks,
+                                     .capacity = kCapacity,
+                                     .has_pipeline = has_pipeline,
+                                     .has_copy_engines = has_pipeline};
       const auto channel = test::JoinOnHost(key, rank, ranks);
       return body(*channel, ShareExchange(*channel, options).value(), options);
     }));
@@ -147,6 +152,7 @@ TEST(HostAllReduce, AfterAnAbortARankSendsNothingMore) {
 }
 
 // Sizes around the ends of tiles, chunks and stripes, among calls of the other forms.
+template <HostForm kRaw, HostForm kCoded>
 absl::Status PipeAtRandom(bootstrap::Channel&, const std::shared_ptr<Exchange>& exchange,
                           const EngineOptions& options) {
   constexpr size_t kCalls = 24;
@@ -157,8 +163,8 @@ absl::Status PipeAtRandom(bootstrap::Channel&, const std::shared_ptr<Exchange>& 
   size_t bytes = 0;
   for (size_t i = 0; i < kCalls; ++i) {
     const ElementType type = i % 2 == 0 ? ElementType::kBfloat16 : kElementTypes[shared() % 3];
-    // The first fills whole chunks, and goes round its ring.
-    const size_t tiles = i == 0 ? kMostChunkTiles * options.ranks * 5 : 1 + shared() % 40;
+    // The first two fill whole chunks, and go round their rings.
+    const size_t tiles = i < 2 ? kMostChunkTiles * options.ranks * 7 : 1 + shared() % 40;
     const size_t elements =
         i % 4 == 3 ? 1 + shared() % 2000 : tiles * kTileBytes / SizeOf(type) + shared() % 3 - 1;
     cases.push_back({type, elements, own() % 2 * own() % 8, own() % 2 == 0});
@@ -170,8 +176,9 @@ absl::Status PipeAtRandom(bootstrap::Channel&, const std::shared_ptr<Exchange>& 
   status.Update(check.Fill(cases, 7));
   for (size_t i = 0; i < kCalls; ++i) {
     const HostForm form = i % 8 == 7   ? HostForm::kTwoShot
-                          : i % 3 == 2 ? HostForm::kPipelined
-                                       : HostForm::kCoded;
+                          : i % 8 == 5 ? HostForm::kPipelined
+                          : i % 3 == 2 ? kRaw
+                                       : kCoded;
     status.Update(
         engine->Enqueue(check.sums()[i], {form, 1 + static_cast<int>(i % 5)}, check.stream()));
   }
@@ -179,8 +186,15 @@ absl::Status PipeAtRandom(bootstrap::Channel&, const std::shared_ptr<Exchange>& 
   return status.ok() ? check.Verify() : status;
 }
 
+constexpr auto kByKernel = PipeAtRandom<HostForm::kPipelined, HostForm::kCoded>;
+constexpr auto kByCopies = PipeAtRandom<HostForm::kCopied, HostForm::kCodedCopied>;
+
+TEST_P(EveryRankCount, GetsThemFromTheCopyEnginesToo) {
+  EXPECT_THAT(OnRanks(GetParam(), kByCopies, /*has_pipeline=*/true), Each(""));
+}
+
 TEST_P(EveryRankCount, GetsThemFromThePipelineToo) {
-  EXPECT_THAT(OnRanks(GetParam(), PipeAtRandom, /*has_pipeline=*/true), Each(""));
+  EXPECT_THAT(OnRanks(GetParam(), kByKernel, /*has_pipeline=*/true), Each(""));
 }
 
 TEST_P(EveryRankCount, PinsAtMost32MiBForEachRank) {
@@ -202,6 +216,7 @@ absl::Status CompareForms(bootstrap::Channel&, const std::shared_ptr<Exchange>& 
   std::vector<uint16_t> whole = input;
   std::vector<uint16_t> raw = input;
   std::vector<uint16_t> coded = input;
+  std::vector<uint16_t> copied = input;
   absl::Status status;
   const auto sum = [&](uint16_t* data, size_t bytes, HostForm form) {
     const auto address = reinterpret_cast<CUdeviceptr>(data);
@@ -212,8 +227,9 @@ absl::Status CompareForms(bootstrap::Channel&, const std::shared_ptr<Exchange>& 
     sum(&whole[at], kCapacity, HostForm::kOneShot);
   sum(raw.data(), 2 * raw.size(), HostForm::kPipelined);
   sum(coded.data(), 2 * coded.size(), HostForm::kCoded);
+  sum(copied.data(), 2 * copied.size(), HostForm::kCodedCopied);
   status.Update(AwaitStream(FakeDriver(), stream, 150s));
-  if (coded == input || coded != raw || coded != whole)
+  if (coded == input || coded != raw || coded != whole || coded != copied)
     status.Update(absl::DataLossError("they differ"));
   return status;
 }
@@ -225,8 +241,8 @@ TEST(Pipeline, GivesTheSameBitsCodedAndRawAsTheOtherForms) {
 
 TEST(Pipeline, GivesWrongSumsIfItDoesNotWait) {
   const test::ScopedVariable fault("KERNEL_FAULT", "hasty");
-  EXPECT_THAT(OnRanks(3, PipeAtRandom, /*has_pipeline=*/true),
-              testing::Contains(HasSubstr("was wrong")));
+  for (const auto sums : {kByKernel, kByCopies})
+    EXPECT_THAT(OnRanks(3, sums, /*has_pipeline=*/true), testing::Contains(HasSubstr("was wrong")));
 }
 
 TEST(Pipeline, IsCheckedAtTheStart) {
@@ -236,20 +252,33 @@ TEST(Pipeline, IsCheckedAtTheStart) {
 }
 
 TEST(Pipeline, EndsOnAnAbort) {
-  const EngineOptions options = {.rank = 0, .ranks = 2, .has_pipeline = true};
+  const EngineOptions options = {
+      .rank = 0, .ranks = 2, .has_pipeline = true, .has_copy_engines = true};
   const size_t size = options.ExchangeSize();
-  const auto engine =
-      Engine::Open(FakeDriver(), *Exchange::Map(Exchange::NewFile(size).get(), size, 0), options)
-          .value();
-  CheckedSums check(FakeDriver(), 0, 2);
-  ASSERT_TRUE(check.Allocate(kCapacity, 1).ok());
-  const CheckedSums::Case cases[] = {{ElementType::kFloat, 2000}};
-  ASSERT_TRUE(check.Fill(cases, 1).ok());
-  for (int call = 0; call < 2; ++call)
-    ASSERT_TRUE(engine->Enqueue(check.sums()[0], {HostForm::kPipelined, 4}, check.stream()).ok());
-  EXPECT_FALSE(AwaitStream(FakeDriver(), check.stream(), 100ms).ok());
-  engine->Abort();
-  EXPECT_TRUE(AwaitStream(FakeDriver(), check.stream(), 60s).ok());
+  for (const HostForm form : {HostForm::kPipelined, HostForm::kCopied}) {
+    const auto engine =
+        Engine::Open(FakeDriver(), *Exchange::Map(Exchange::NewFile(size).get(), size, 0), options)
+            .value();
+    CheckedSums check(FakeDriver(), 0, 2);
+    ASSERT_TRUE(check.Allocate(kCapacity, 1).ok());
+    const CheckedSums::Case cases[] = {{ElementType::kFloat, 2000}};
+    ASSERT_TRUE(check.Fill(cases, 1).ok());
+    for (int call = 0; call < 2; ++call)
+      ASSERT_TRUE(engine->Enqueue(check.sums()[0], {form, 4}, check.stream()).ok());
+    EXPECT_FALSE(AwaitStream(FakeDriver(), check.stream(), 100ms).ok());
+    engine->Abort();
+    EXPECT_TRUE(AwaitStream(FakeDriver(), check.stream(), 60s).ok());
+  }
+}
+
+TEST(Exchange, TakesItsPagesAtOnceOnlyOnANodeWhereItCanRun) {
+  const auto allocated = [](int node) {
+    struct stat status = {};
+    fstat(Exchange::NewFile(1 << 20, node).get(), &status);
+    return status.st_blocks * 512;
+  };
+  for (const int node : UsableNumaNodes()) EXPECT_GE(allocated(node), 1 << 20);
+  EXPECT_EQ(allocated(kMostNumaNodes), 0);
 }
 
 TEST(Bfloat16, RoundsTiesToEvenAndKeepsWhatIsNotFinite) {

@@ -1,5 +1,6 @@
-// usage: host_soak synchronised|hasty|pipelined RANKS:SUMS...
-// Runs several communicators at once on GPU 0, with threads for ranks. Each does its all-reduces,
+// usage: host_soak synchronised|hasty|pipelined|copied RANKS:SUMS...
+// Runs several communicators at once on GPU 0, with threads for ranks, or with processes
+// where they would hang in each other's queues of copies. Each does its all-reduces,
 // of changing data, sizes, types and forms, with ranks delayed at random. The GPU compares every
 // element on every rank with the same foretold bits. Each rank prints a line of JSON.
 
@@ -25,11 +26,12 @@ constexpr unsigned kGraphs = 24;
 constexpr unsigned kEagerEvery = 50;
 
 struct Seat {
+  pid_t job;
   int communicator;
   int rank;
   int ranks;
   unsigned sums;
-  bool is_pipelined;
+  tuner::HostForm last_form;  // It uses all up to this one.
 };
 
 class Soaker {
@@ -50,9 +52,10 @@ class Soaker {
     const EngineOptions options = {.rank = seat.rank,
                                    .ranks = seat.ranks,
                                    .capacity = kCapacity,
-                                   .has_pipeline = seat.is_pipelined,
+                                   .has_pipeline = seat.last_form >= tuner::HostForm::kPipelined,
+                                   .has_copy_engines = seat.last_form >= tuner::HostForm::kCopied,
                                    .ptx = ptx};
-    const std::string key = absl::StrCat(getpid(), " ", seat.communicator);
+    const std::string key = absl::StrCat(seat.job, " ", seat.communicator);
     const auto channel = test::JoinOnHost(key, seat.rank, seat.ranks);
     engine_ = ValueOrThrow(
         Engine::Open(driver_, ValueOrThrow(ShareExchange(*channel, options)), options));
@@ -63,7 +66,7 @@ class Soaker {
   void Run() {
     for (unsigned series = 1; (series - 1) * kSumsInSeries < seat_.sums; ++series) {
       ThrowIfFailed(NCCL_GATE_CHECKED(driver_, cuMemsetD32Async, counters_, series, 1, stream_));
-      if (series % kEagerEvery == 0) {
+      if (series % kEagerEvery == 2) {
         EnqueueSeries();
       } else {
         graphs_[shared_() % kGraphs].Launch(stream_);
@@ -118,7 +121,7 @@ class Soaker {
                              step.filled.elements * SizeOf(type), type};
       // The blocks of all ranks must fit on the GPU together.
       const tuner::HostShape shape = {
-          static_cast<tuner::HostForm>(shared_() % (seat_.is_pipelined ? 5 : 3)),
+          static_cast<tuner::HostForm>(shared_() % (static_cast<unsigned>(seat_.last_form) + 1)),
           shared_() % 2 ? 16 : 5};
       ThrowIfFailed(engine_->Enqueue(sum, shape, stream_));
     }
@@ -138,24 +141,27 @@ class Soaker {
 
 int Main(const std::vector<std::string>& words) {
   const char* ptx = words.at(0) == "hasty" ? kSoakKernels : kKernels;
+  const tuner::HostForm last_form = words[0] == "copied"      ? tuner::HostForm::kCodedCopied
+                                    : words[0] == "pipelined" ? tuner::HostForm::kCoded
+                                                              : tuner::HostForm::kPerPeer;
   std::vector<Seat> seats;
   for (int i = 1; i < std::ssize(words); ++i) {
     const int ranks = std::stoi(words[i]);
     const auto sums = static_cast<unsigned>(std::stoul(words[i].substr(words[i].find(':') + 1)));
     for (int rank = 0; rank < ranks; ++rank)
-      seats.push_back({i, rank, ranks, sums, words[0] == "pipelined"});
+      seats.push_back({getpid(), i, rank, ranks, sums, last_form});
   }
   // Streams that share a queue of the GPU would wait for each other.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
-  return RunRanks(RankKind::kThreads, static_cast<int>(seats.size()),
-                  [&](int index, Meeting& meeting) {
-                    Soaker soaker(seats[index], ptx);
-                    meeting.AwaitAll();
-                    soaker.Run();
-                    meeting.AwaitAll();
-                    soaker.Report();
-                    meeting.AwaitAll();
-                  });
+  const RankKind kind = words[0] == "copied" ? RankKind::kProcesses : RankKind::kThreads;
+  if (kind == RankKind::kThreads) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+  return RunRanks(kind, static_cast<int>(seats.size()), [&](int index, Meeting& meeting) {
+    Soaker soaker(seats[index], ptx);
+    meeting.AwaitAll();
+    soaker.Run();
+    meeting.AwaitAll();
+    soaker.Report();
+    meeting.AwaitAll();
+  });
 }
 
 }  // namespace

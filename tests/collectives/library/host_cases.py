@@ -60,10 +60,16 @@ class HostCases:
         self.install(ranks=3)
         self.assert_summed_by("host", self.job("mixed", ranks=3, kind=self.mixed_ranks))
 
-    def test_the_pipeline_among_other_work(self):
-        coded = {"min_bytes": 2048, "max_bytes": 32768, "form": "coded", "blocks": 3}
-        self.install(ranges=[coded, *RANGES])
+    def check_pipeline(self, form):
+        large = {"min_bytes": 2048, "max_bytes": 32768, "form": form, "blocks": 3}
+        self.install(ranges=[large, *RANGES])
         self.assert_summed_by("host", self.job("mixed"))
+
+    def test_the_pipeline_among_other_work(self):
+        self.check_pipeline("coded")
+
+    def test_the_copy_engines_among_other_work(self):
+        self.check_pipeline("coded-copy-engines")
 
     def check_promise(self, scenario):
         self.install()

@@ -139,8 +139,8 @@ int Main(const std::vector<std::string>& words) {
       {"shared-resources", ShareResourcesWithAChild}};
   const nccl::Api nccl = ValueOrThrow(nccl::Api::Load(words.at(0)));
   const int ranks = std::stoi(words.at(1));
-  if (words.at(3) == "one-thread") {
-    DriveAllFromOneThread(nccl, ranks);
+  if (words.at(3) == "one-thread" || words[3] == "long-group") {
+    (words[3] == "one-thread" ? DriveAllFromOneThread : GroupManySumsRankByRank)(nccl, ranks);
     return 0;
   }
   const auto scenario = scenarios.at(words[3]);

@@ -152,4 +152,27 @@ void DriveAllFromOneThread(const nccl::Api& nccl, int count) {
   sum_and_leave();
 }
 
+void GroupManySumsRankByRank(const nccl::Api& nccl, int count) {
+  constexpr int kSums = 30;
+  std::deque<Rank> ranks;
+  for (int index = 0; index < count; ++index)
+    ranks.emplace_back(nccl, index, index, count, kLargestSum);
+  std::vector<ncclComm_t> comms(count);
+  ranks.front().Check(nccl.CommInitAll(comms.data(), count, nullptr), "ncclCommInitAll");
+  const Operation operation{.bytes = 20000, .type = ElementType::kHalf};
+  for (Rank& rank : ranks) {
+    rank.comm = comms[rank.index];
+    rank.Refill(operation.bytes, operation.type);
+  }
+  InGroup(ranks.front(), [&] {
+    for (int call = 0; call < count * kSums; ++call) ranks[call / kSums].Enqueue(operation);
+  });
+  for (Rank& rank : ranks) {
+    rank.Wait();
+    rank.Verify(operation);
+    SayWhoSums(rank);
+  }
+  for (Rank& rank : ranks) rank.Leave();
+}
+
 }  // namespace nccl_gate::test

@@ -23,6 +23,8 @@ void SumOnce(const Member& member, Rank& rank, size_t bytes);
 
 void MixWork(const Member& member);
 void DriveAllFromOneThread(const nccl::Api& nccl, int count);
+// With a GPU for each rank.
+void GroupManySumsRankByRank(const nccl::Api& nccl, int count);
 
 void GroupUnevenly(const Member& member);
 void WaitForAllStreamsOfAGroup(const Member& member);

@@ -51,6 +51,19 @@ class Library(host_cases.HostCases, OnTheFakes):
         self.assert_one_line(self.job("sum"), "sums of 8 KiB to 1 GiB among 2 ranks")
         self.assertEqual(self.sizes_that_nccl_summed(), {2, 4096})
 
+    def test_one_thread_may_group_more_sums_than_a_gpus_queue_holds(self):
+        for form in ("one-shot", "copy-engines"):
+            self.install(ranges=[{"max_bytes": 65536, "form": form, "blocks": 4}])
+            run = self.job("long-group", limit=60, TEST_CONTEXTS=1, TEST_QUEUE_DEPTH=16)
+            self.assert_summed_by("host", run)
+
+    def test_a_numa_node_that_is_not_there_does_no_harm(self):
+        path = self.install()
+        for node in (0, 63):
+            path.write_text(json.dumps(json.loads(path.read_text()) | {"host_numa_node": node}))
+            self.assertIn(f"NUMA node {node}", self.gate("tune", "--show", path).output)
+            self.assert_summed_by("host", self.job("sum"))
+
     def test_a_named_profile_serves_too(self):
         named = self.install().rename(self.directory / "named.json")
         self.assert_summed_by("host", self.job("sum", NCCL_GATE_PROFILE=named))
@@ -170,6 +183,13 @@ class Tune(OnTheFakes):
         self.assertNotIn("host_all_reduce", profile)
         self.assertRegex(run.errors, "the host all-reduce is left out: .*could not start")
 
+    def test_its_workers_keep_away_from_the_clients_of_mps(self):
+        self.assertNotEqual(
+            self.execute([host_cases.PROGRAM, self.nccl, 2, "processes", "sum"], TEST_MPS=1).status,
+            0,
+        )
+        self.assertIn("rules", self.tune(TEST_MPS=1)[1])
+
     def test_it_is_never_tried_unasked(self):
         run, profile = self.tune()
         self.assertNotIn("host_all_reduce", profile)
@@ -185,7 +205,9 @@ class Tune(OnTheFakes):
             self.skipTest("without optimisation, hundreds of large sums on the CPU take minutes")
         options = ["--host-all-reduce", "--check-time", 1]
         run, _ = self.tune(*options, sizes="--min-size 256K --max-size 256K")
-        self.assertRegex(run.output, r"so far, us .*\n +256 KiB .* (pipelined|coded), ")
+        self.assertRegex(
+            run.output, r"so far, us .*\n +256 KiB .* (pipelined|coded|copy-engines), "
+        )
         run, profile = self.tune(
             *options, sizes="--min-size 256K --max-size 256K", KERNEL_FAULT="coded"
         )
