@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
 # usage: [BUILD=DIR] [RESULTS=DIR] [NCCL=LIBNCCL] run.sh [PART...]
 # Measures each part into RESULTS/PART.json; the part `page` then writes docs/benchmarks.md.
-# Needs a build with the tests. The GPU parts need NCCL 2.30.3 to 2.31, `server` and
-# `watched` vLLM 0.26, `explain` GNU time, and `page` matplotlib.
+# Needs a build with the tests. The GPU parts need NCCL 2.30.3 to 2.31, `server`, `vllm` and
+# `watched` vLLM 0.26, and `llama` a folder from tests/server/build_llama_cpp.py in
+# NCCL_GATE_TEST_LLAMA_CPP. `explain` needs GNU time, and `page` matplotlib.
 set -euo pipefail
 bench=$(dirname "$(realpath "$0")")
 build=$(realpath "${BUILD:-$bench/../build}")
 results=${RESULTS:-$bench/results}
 export PYTHONPATH=$bench/core${PYTHONPATH:+:$PYTHONPATH} PYTHONDONTWRITEBYTECODE=1
-(($#)) || set -- init pools shm switches tuner tuner4 shapes net server job watch watched decision explain page
+(($#)) || set -- init pools shm switches tuner tuner4 host host4 shapes net server \
+  vllm llama llama4 job watch watched decision explain page
 
 cpus() { echo "$(nproc) cores of $(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo)"; }
 
@@ -19,16 +21,24 @@ gpu() {
     sed 's/ version//;q'), $(cpus)"
 }
 
+tuned() { python3 "$bench/tuner/profile_gain.py" "$build" "$NCCL" "$@"; }
+
+whole() {
+  NCCL_GATE_TEST_BUILD=$build python3 "$bench/server/whole.py" "$1" "$NCCL" "$results/$2.json"
+}
+
 measure() {
   case $1 in
     init | pools | shm | switches) python3 "$bench/core/measure.py" "$build" "$NCCL" "$1" ;;
-    tuner) python3 "$bench/tuner/profile_gain.py" "$build" "$NCCL" 2 --host-all-reduce --check-time 5 ;;
-    tuner4)
-      python3 "$bench/tuner/profile_gain.py" "$build" "$NCCL" 4 --host-all-reduce \
-        --check-time 5 --collectives allreduce
-      ;;
+    tuner) tuned 2 ;;
+    tuner4) tuned 4 --collectives allreduce ;;
+    host) tuned 2 --collectives allreduce --host-all-reduce --check-time 3 ;;
+    host4) tuned 4 --collectives allreduce --host-all-reduce --check-time 3 ;;
     shapes) python3 "$bench/allreduce/shapes.py" "$build" ;;
     server) NCCL_GATE_TEST_BUILD=$build python3 "$bench/server/serving.py" "$NCCL" ;;
+    vllm) whole vllm host ;;
+    llama) whole llama-cpp host ;;
+    llama4) whole llama-cpp host4 ;;
     job) python3 "$bench/job/cost.py" "$build" ;;
     watch) python3 "$bench/watch/on_fakes.py" "$build" ;;
     watched) NCCL_GATE_TEST_BUILD=$build python3 "$bench/watch/on_gpu.py" "$NCCL" ;;
@@ -45,7 +55,8 @@ for part in "$@"; do
       continue
       ;;
     job | watch | decision | explain) hardware=$(cpus) ;;
-    init | pools | shm | switches | tuner | tuner4 | shapes | net | server | watched)
+    init | pools | shm | switches | tuner | tuner4 | host | host4 | shapes | net | server | \
+      watched | vllm | llama | llama4)
       : "${NCCL:?the part $part needs the path of a libnccl.so.2}"
       hardware=$(gpu)
       ;;

@@ -64,18 +64,25 @@ def main() -> None:
         host = replace(stock, name="host", command=run)
         tuned = replace(host, name="tuned", settings={"NCCL_GATE_HOST_ALL_REDUCE": "0"})
         arms = [stock, replace(stock, name="control"), tuned]
-        if "--host-all-reduce" in arguments.options:
-            arms.append(host)
+        has_host = "--host-all-reduce" in arguments.options
+        if has_host:
+            # Threads that share a GPU can hang if their streams share one of its queues.
+            queues = {"CUDA_DEVICE_MAX_CONNECTIONS": str(8 * (arguments.ranks - 1))}
+            arms.append(replace(host, settings=queues))
+            arms.append(replace(arms[-1], name="noise", command=[*run, "noise"]))
         # The processes of more ranks differ by more, at small sizes by up to a tenth.
-        processes = 3 if arguments.ranks == 2 else 6
+        processes = 3 if arguments.ranks == 2 or has_host else 6
         arms *= processes
-        if arguments.ranks == 2:
+        if arguments.ranks == 2 and not has_host:
             arms += 2 * [
                 replace(stock, name=f"{name}={value}", settings={name: value})
                 for name, value in HAND_SET
             ]
         figures = {"tune": tune(bench, host, arguments.options), "processes": processes}
         figures["times"] = bench.compare(arms, SIZES, copies=1, rounds=10)
+        figures["link"] = json.loads(
+            subprocess.check_output([bench.build / "bench/bin/link_limits"])
+        )
     print(json.dumps(figures))
 
 

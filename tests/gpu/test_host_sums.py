@@ -27,12 +27,16 @@ class Library(host_cases.HostCases, GpuCase):
             TEST_FAULTS="no-vmm,no-ipc",
             # NCCL would open 64 between ranks of one GPU, and pin gigabytes for them.
             NCCL_MAX_NCHANNELS=2,
-            # Threads that share a GPU hang if their streams share one of its queues.
-            CUDA_DEVICE_MAX_CONNECTIONS=32,
         )
 
+    def job(self, scenario, *oddity, kind="processes", **more):
+        # Threads that share a GPU hang if their streams share one of its queues.
+        if kind == "threads" or scenario == "one-thread":
+            more["CUDA_DEVICE_MAX_CONNECTIONS"] = 32
+        return super().job(scenario, *oddity, kind=kind, **more)
+
     def test_two_ranks_get_nccls_bits_for_any_input(self):
-        for form in ("one-shot", "pipelined", "coded"):
+        for form in ("one-shot", "pipelined", "coded", "copy-engines", "coded-copy-engines"):
             self.install(ranges=[{"max_bytes": 1 << 20, "form": form, "blocks": 16}])
             self.assert_summed_by("host", self.job("any-bits"))
 
@@ -57,6 +61,11 @@ class Soak(GpuCase):
     def test_the_pipeline_has_them_too(self):
         ranks = self.soak("pipelined", "2:200000", "3:100000", "4:100000", "8:20000")
         self.assertEqual([(rank["sums"] > 0, rank["wrong"]) for rank in ranks], [(True, 0)] * 17)
+
+    def test_the_copy_engines_have_them_too(self):
+        for count in (2, 3):
+            ranks = self.soak("copied", f"{count}:750")
+            self.assertEqual([(r["sums"], r["wrong"]) for r in ranks], [(750, 0)] * count)
 
     def test_it_fails_when_the_kernels_do_not_wait(self):
         self.assertTrue(all(rank["wrong"] for rank in self.soak("hasty", "2:1000", "4:1000")))

@@ -15,6 +15,10 @@ NOTHING = "no-pools,no-vmm,no-ipc"
 IN_A_ROW = 200
 # NCCL would open 64 channels between ranks of one GPU, and pin gigabytes for them.
 AS_ON_PCIE = (("NCCL_MAX_NCHANNELS", "2"), ("NCCL_DEBUG_SUBSYS", "INIT,COLL"))
+HOST_RANGES = [
+    {"max_bytes": 64 << 10, "form": "one-shot", "blocks": 16},
+    {"max_bytes": 4 << 20, "form": "coded", "blocks": 16},
+]
 WATCHED = (*AS_ON_PCIE, ("NCCL_GATE_STALL_TIME", "15"))
 
 
@@ -63,7 +67,7 @@ def outcomes(tmp_path_factory):
         "busy": Setup("plugin", "no-ipc", probes_idle=False),
         "stock-graphs": Setup(variables=AS_ON_PCIE, graphs=True, nccl=recent),
         "graphs": in_graphs,
-        "host": dataclasses.replace(in_graphs, host_all_reduce=True),
+        "host": dataclasses.replace(in_graphs, profile={"host_all_reduce": HOST_RANGES}),
         "stopped": Setup(
             "plugin", variables=WATCHED, graphs=True, nccl=recent, loses_a_worker=True
         ),

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from gpu_harness import ONE_GPU, GpuCase, harness, nccl
 
 # The sizes of the `eager` scenario, and for two of them a choice that NCCL would not make.
@@ -124,6 +125,8 @@ class Settings(GpuCase):
         self.assertRegex(self.logged("tuned.*"), "NCCL_BUFFSIZE .*1048576")
 
 
+# Beside the other tests, each of its thousands of calls would wait for its turn on the GPU.
+@pytest.mark.idle_gpu
 class Tune(GpuCase):
     def test_every_choice_gives_right_results(self):
         profile = self.directory / "profile.json"

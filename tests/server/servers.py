@@ -39,7 +39,8 @@ class Setup:
     graphs: bool = False
     nccl: object = None  # The path of one from 2.30.3 on, whose ranks can use P2P and SHM here.
     probes_idle: bool = True  # Whether the gate sees the GPU before any server is on it.
-    host_all_reduce: bool = False  # Whether a profile asks for it, at every size.
+    profile: object = None  # The members of a tuning profile to install.
+    ranks: int = 2  # Only llama.cpp can have more.
     loses_a_worker: bool = False  # Whether the second worker is stopped in mid-request.
 
 
@@ -49,7 +50,8 @@ class Site:
     def __init__(self, directory, plugin_module=None, write_model="tiny_model.py"):
         self.directory = directory
         self.model, self.layer, self.packages = (directory / n for n in ("model", "layer", "site"))
-        subprocess.run([sys.executable, HERE / write_model, self.model], check=True)
+        if write_model:
+            subprocess.run([sys.executable, HERE / write_model, self.model], check=True)
         install = harness.SOURCE / "tests/fault_layer/install.sh"
         subprocess.run([install, harness.BUILD, self.layer], check=True)
         staging.stage_package(self.packages)
@@ -72,7 +74,7 @@ class Server:
         probed = self.directory / "probed"
         probed.unlink(missing_ok=True)
 
-        if setup.host_all_reduce:
+        if setup.profile:
             self.install_profile()
         command = self.command()
         if setup.gate == "run":
@@ -101,8 +103,8 @@ class Server:
         env = self.environment() | {"NCCL_GATE_LIBRARY": str(self.setup.nccl)}
         env.setdefault("CUDA_VISIBLE_DEVICES", "0")  # So that it is tried beside the other servers.
         here = json.loads(subprocess.check_output(doctor, env=env))["tuning"]["here"]
-        members = {"host_all_reduce": [{"max_bytes": 4 << 20, "form": "one-shot", "blocks": 16}]}
-        harness.write_profile(self.directory / "profiles/pair.json", here, members)
+        path = self.directory / "profiles/all.json"
+        harness.write_profile(path, here, self.setup.profile, ranks=self.setup.ranks)
 
     def environment(self):
         setup, inherited = self.setup, os.environ.get
@@ -281,7 +283,9 @@ class LlamaCpp(Server):
         linked = [built / "linked", harness.BUILD / "lib"] if self.setup.gate == "linked" else []
         rest = [built / "stock", self.site.layer, nccl.parent, os.environ.get("LD_LIBRARY_PATH")]
         return {
-            "GGML_CUDA_DEVICES": 2,
+            "GGML_CUDA_DEVICES": self.setup.ranks,
+            # Ranks that share a GPU can hang if their streams share one of its queues.
+            "CUDA_DEVICE_MAX_CONNECTIONS": 8 * (self.setup.ranks - 1),
             "LD_LIBRARY_PATH": joined(*linked, *rest),
             "LD_PRELOAD": built / "stock/libdropped.so",
             "NCCL_GATE_LIBRARY": nccl,
