@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/explain/rank_comparison.h"
+#include "cli/explain/silent_ranks.h"
 
 namespace nccl_gate {
 namespace {
@@ -36,6 +37,10 @@ Identity FindLostRank(const LogDigest& digest, const Job& job, const std::string
   if (waited.empty()) return {peer};
   if (!peer.empty() && !silent_on_peer.empty()) return Common(silent_on_peer);
   const Identity common = job.absent.empty() ? Common(silent) : Identity();
+  if (common.rank == kUntold) {
+    const std::optional<LogFinding> unheard = FindSilentRanks(digest, job);
+    if (unheard && unheard->culprit.rank != kUntold) return unheard->culprit;
+  }
   return common.is_known() ? common : Identity{peer};
 }
 
@@ -107,7 +112,9 @@ void BlameLateRank(const LogDigest& digest, const Job& job, Findings& findings) 
   if (!compared || (!IsCertain(compared->certainty) && std::ranges::any_of(findings, is_watch)))
     return;
   const Excerpt first = digest.signs[kCollectiveTimeout].value_or(compared->evidence);
-  const bool names_a_rank = compared->cause != Cause("collective-stuck");
+  const bool names_a_rank = compared->cause != Cause("collective-stuck") &&
+                            (compared->cause != Cause("collective-mismatch") ||
+                             compared->certainty != Certainty::kLikelyEffect);
   if (compared->origin == LogFinding::kSilence) {
     // The silent rank's own lines may tell that it is gone.
     for (size_t index = 0; index < digest.processes.size(); ++index) {

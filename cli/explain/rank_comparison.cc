@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "cli/explain/out_of_step.h"
 #include "cli/explain/rank_positions.h"
+#include "cli/explain/silent_ranks.h"
 #include "core/policy/agreement.h"
 #include "core/policy/hang_rules.h"
 #include "core/policy/hang_text.h"
@@ -33,6 +35,19 @@ uint64_t FirstDisputedCall(const GroupPositions& group) {
   return first == UINT64_MAX ? 0 : first;
 }
 
+// Of the two sizes that the ranks give one call. Nothing if they differ in any other way.
+std::optional<NumberedCall> SmallerOfTwo(const GroupPositions& group, uint64_t number) {
+  std::map<std::pair<Call::Kind, uint64_t>, NumberedCall> calls;
+  for (const auto& [rank, position] : group.ranks) {
+    for (const NumberedCall& one : position.report.comparable) {
+      if (one.number == number) calls.try_emplace({one.call.kind, one.call.count}, one);
+    }
+  }
+  if (calls.size() != 2 || calls.begin()->first.first != calls.rbegin()->first.first)
+    return std::nullopt;
+  return calls.begin()->second;
+}
+
 // The logs' ranks as the watch would have seen them.
 class LoggedJob {
  public:
@@ -58,6 +73,7 @@ class LoggedJob {
  private:
   void Add(const std::string& name, const GroupPositions& group) {
     const uint64_t disputed = FirstDisputedCall(group);
+    const std::optional<NumberedCall> smaller = SmallerOfTwo(group, disputed);
     const bool has_all_types = std::ranges::all_of(group.ranks, [](auto& entry) {
       return entry.second.report.source == RankReport::kRecorder;
     });
@@ -84,7 +100,12 @@ class LoggedJob {
       own.traffic = report.traffic;
       own.has_all_traffic = report.source == RankReport::kRecorder;
       const auto call = std::ranges::find(report.comparable, disputed, &NumberedCall::number);
-      if (call != report.comparable.end()) own.disputed = *call;
+      if (call != report.comparable.end()) {
+        own.disputed = *call;
+      } else if (smaller && position.was_sent_too_much) {
+        // Its error came before it could name the call, but it did not pass the larger size.
+        own.disputed = *smaller;
+      }
       if (!has_all_types) own.disputed.call.type = Call::kUnknownType;
     }
   }
@@ -148,12 +169,19 @@ LogFinding FindingOf(const JobFinding& found, const LoggedJob& logged) {
   return finding;
 }
 
+// A rank that waits or has failed in an earlier collective is held up, as the others are.
+bool BlamesHeldUpRank(const JobFinding& found) {
+  if (found.finding.cause != Cause("rank-stalled") || !found.culprit) return false;
+  const RankState& state = *found.culprit->state;
+  return state.is_waiting() && !state.last.is_point_to_point();
+}
+
 std::optional<LogFinding> ByTheRule(const GroupsByName& groups, bool wants_stuck) {
   const LoggedJob logged(groups);
   // Every wait in a log has lasted too long.
   std::vector<JobFinding> found = FindHangs(logged.state, 0);
   std::erase_if(found, [&](const JobFinding& one) {
-    if (one.finding.cause != Cause("collective-stuck")) return wants_stuck;
+    if (one.finding.cause != Cause("collective-stuck")) return wants_stuck || BlamesHeldUpRank(one);
     const GroupPositions& group = logged.GroupOf(one.witnesses[0]);
     return !wants_stuck || group.size < 2 || std::ssize(group.ranks) != group.size;
   });
@@ -175,78 +203,6 @@ std::optional<LogFinding> ByUnplacedCounts(const LogDigest& digest, const Groups
   return std::nullopt;
 }
 
-struct WhoSpoke {
-  std::set<int> waiting;
-  std::set<int> alive;  // They have told where they stand, by their lines or by a dump.
-  const RankReport* first_wait = nullptr;
-  bool has_dumps = false;
-  bool has_signals = false;  // This PyTorch tells the other ranks of a timeout.
-};
-
-WhoSpoke FindWhoSpoke(const LogDigest& digest, const Job& job) {
-  WhoSpoke all;
-  for (size_t index = 0; index < digest.processes.size(); ++index) {
-    const ProcessRecord& process = digest.processes[index];
-    if (process.signs[kCollectiveTimeout]) all.waiting.insert(job.processes[index].rank);
-    if (process.has_dump) all.alive.insert(job.processes[index].rank);
-    all.has_dumps |= process.has_dump;
-  }
-  for (const RankReport& report : digest.reports) {
-    const int rank = job.processes[report.evidence.process].rank;
-    (report.is_waiting ? all.waiting : all.alive).insert(rank);
-    if (report.is_waiting && all.first_wait == nullptr) all.first_wait = &report;
-  }
-  all.has_signals = digest.signs[kDumpSignal].has_value();
-  all.waiting.erase(kUntold);
-  all.alive.erase(kUntold);
-  return all;
-}
-
-// All ranks but one, or but those of one host, have waited.
-std::optional<LogFinding> BySilence(const LogDigest& digest, const Job& job) {
-  const WhoSpoke all = FindWhoSpoke(digest, job);
-  if (all.waiting.empty() || digest.too_many_processes) return std::nullopt;
-  int size = std::max(job.size, job.hosts.rbegin()->first + 1);
-  for (const auto& [name, members] : digest.groups)
-    size = std::max(size, std::ranges::max(members) + 1);
-  std::vector<int> silent;
-  for (int rank = 0; rank < std::min(size, kLargestJob); ++rank) {
-    // A rank with a dump may just be idle, where others have a group to themselves.
-    if (!all.waiting.contains(rank) && !(all.has_dumps && all.alive.contains(rank)))
-      silent.push_back(rank);
-  }
-  if (silent.empty()) return std::nullopt;
-  const auto host_of = [&](int rank) { return job.hosts.contains(rank) ? job.hosts.at(rank) : ""; };
-  const std::string host = host_of(silent[0]);
-  const auto is_there = [&](int rank) { return host_of(rank) == host; };
-  const bool is_whole_host = !host.empty() && std::ranges::all_of(silent, is_there) &&
-                             std::ranges::none_of(all.waiting, is_there);
-  // People paste the lines of a few ranks, so a gap among those tells nothing.
-  const bool is_excerpt =
-      !job.hosts.contains(silent[0]) && !all.has_dumps && all.waiting.size() < 3;
-  if ((silent.size() > 1 && !is_whole_host) || is_excerpt) return std::nullopt;
-
-  const bool is_alive = all.alive.contains(silent[0]);
-  const bool is_lost = !is_alive && (all.has_dumps || all.has_signals || silent.size() > 1);
-  const Cause cause = is_lost ? Cause("rank-lost") : Cause("rank-stalled");
-  LogFinding finding{
-      cause, Certainty::kLikelyEffect,
-      all.first_wait != nullptr ? all.first_wait->evidence : *digest.signs[kCollectiveTimeout],
-      is_lost ? cause->remedy
-              : "read that rank's last lines for what it was doing, or whether it ended"};
-  finding.origin = LogFinding::kSilence;
-  finding.culprit = {host.empty() ? job.ExpectedHost(silent[0]) : host,
-                     silent.size() == 1 ? silent[0] : kUntold};
-  finding.count = all.waiting.size();
-  for (const int rank : all.waiting) finding.reporters.insert({host_of(rank), rank});
-  finding.detail = absl::StrCat(DescribeRanks({all.waiting.begin(), all.waiting.end()}),
-                                " waited, and ", DescribeRanks(silent),
-                                !is_lost        ? " did not"
-                                : all.has_dumps ? " left no dump"
-                                                : " said nothing");
-  return finding;
-}
-
 }  // namespace
 
 std::optional<LogFinding> CompareRanks(const LogDigest& digest, const Job& job) {
@@ -259,7 +215,8 @@ std::optional<LogFinding> CompareRanks(const LogDigest& digest, const Job& job) 
                     "a healthy job can show this for a moment, so explain two of RAS's answers "
                     "that are a minute apart");
   }
-  if (!finding) finding = BySilence(digest, job);
+  if (!finding) finding = FindSilentRanks(digest, job);
+  if (!finding) finding = FindRanksOutOfStep(groups);
   return finding ? finding : ByTheRule(groups, true);
 }
 

@@ -109,6 +109,18 @@ Groups FromRecorder(const LogDigest& digest, const Job& job) {
   return groups;
 }
 
+void MarkTruncations(const LogDigest& digest, const Job& job, Groups& groups) {
+  std::set<int> ranks;
+  for (size_t index = 0; index < digest.processes.size(); ++index) {
+    if (digest.processes[index].signs[kSentTooMuch]) ranks.insert(job.processes[index].rank);
+  }
+  ranks.erase(kUntold);
+  for (auto& [name, group] : groups) {
+    for (auto& [rank, position] : group.ranks)
+      position.was_sent_too_much = ranks.contains(position.who.rank);
+  }
+}
+
 using Counts = std::vector<uint64_t>;  // By kind.
 
 // Empty if RAS has listed too few ranks to tell which has which.
@@ -218,6 +230,7 @@ std::map<std::string, GroupPositions> PositionsOfRanks(const LogDigest& digest, 
       group->second.ranks.try_emplace(rank, position).first->second.report.seconds =
           position.report.seconds;
   }
+  MarkTruncations(digest, job, groups);
   for (const auto& [name, communicator] : StillCommunicators(digest))
     groups.emplace(name, FromRas(*communicator, digest, job));
   return groups;

@@ -12,6 +12,7 @@ struct RankPosition {
   RankReport report;
   Identity who;
   int pid = kUntold;
+  bool was_sent_too_much = false;  // NCCL says that a peer sent more than this rank expected.
 };
 
 struct GroupPositions {

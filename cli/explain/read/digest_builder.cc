@@ -45,6 +45,7 @@ constexpr std::pair<Sign, std::string_view> kSignPhrases[] = {
     {kInCollectiveCall, "in ncclAllReduce|in ncclAllGather|in ncclReduceScatter"},
     {kInitBegan, "Init START"},
     {kInitEnded, "Init COMPLETE"},
+    {kSentTooMuch, "message truncated : receiving"},
     {kUsesP2p, "via P2P/"},
     {kUsesNetwork, "via NET/"},
     {kRdmaWarning, "NCCL WARN NET/IB|NCCL WARN Call to ibv_"},

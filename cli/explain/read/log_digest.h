@@ -73,6 +73,7 @@ enum Sign {
   kInitBegan,
   kInitEnded,
   kNcclFrame,
+  kSentTooMuch,
   kUsesP2p,
   kUsesNetwork,
   kRdmaWarning,

@@ -23,6 +23,10 @@ class WatchdogLines {
     static const Pattern kWork(
         R"(^(\d+),\s+OpType=(\w+),\s+(?:NumelIn=(-?\d+),\s+NumelOut=(-?\d+),\s+|TensorShape=\S+?\],\s+)?)"
         R"(Timeout\(ms\)=(\d+)\)\s+(?:ran\s+for\s+(\d+)|timed out))");
+    // NCCL's words come on a later line, which does not name the rank.
+    static const Pattern kTruncated(
+        R"(^[^\n]*async exception(?:[^\n]*\n){1,3}[^\n]*message truncated : receiving)");
+    if (kTruncated.IsIn(text)) writer_.NoteSign(kSentTooMuch, place);
     const auto work = kWork.Find(text);
     if (!work) return;
     RankReport report{.source = RankReport::kTimeout, .is_waiting = true};

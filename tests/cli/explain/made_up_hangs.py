@@ -1,35 +1,50 @@
-"""What PyTorch and NCCL's RAS write about a job that hangs, in their words, for made-up ranks."""
+"""What PyTorch and NCCL's RAS write about a job that hangs, for made-up ranks.
+
+PyTorch's lines and dumps are those of a real job, with other numbers."""
 
 import json
+import pickle
+import re
+from pathlib import Path
 
-TIMEOUT = 600
+REAL_JOBS = Path(__file__).parent / "pytorch"
+REAL_DUMP = pickle.loads((REAL_JOBS / "late/dumps/trace_0").read_bytes())
+REAL_LINES = (REAL_JOBS / "late/logs/rank0.log").read_text().splitlines(keepends=True)
 
 
-def stamp(rank, clock):
-    return f"[rank{rank}]:[E101 {clock}.{rank:09} ProcessGroupNCCL.cpp:688]"
-
-
-def label(rank, group):
-    return f"[PG ID {min(group, 1)} PG GUID {group}({'tp' if group else 'default_pg'}) Rank {rank}]"
+def real_line(words, rank, clock, changes):
+    """The first that has those words. `changes` maps patterns to what replaces them."""
+    line = next(line for line in REAL_LINES if words in line)
+    stamp = {r"^\[rank0\]:\[E\d+ \S+": f"[rank{rank}]:[E101 {clock}.{rank:09}"}
+    for pattern, text in (stamp | changes).items():
+        line, count = re.subn(pattern, text, line)
+        assert count, pattern
+    return line
 
 
 def timed_out(rank, call, kind="ALLREDUCE", size=1024, group=0, in_group=None, clock="10:20:00"):
-    own = rank if in_group is None else in_group
-    return (
-        f"{stamp(rank, clock)} [Rank {own}] Watchdog caught collective operation timeout: "
-        f"WorkNCCL(SeqNum={call}, OpType={kind}, NumelIn={size}, NumelOut={size}, "
-        f"Timeout(ms)={TIMEOUT}000) ran for {TIMEOUT}021 milliseconds before timing out.\n"
-        f"{stamp(rank, clock)} {label(own, group)}  failure detected by watchdog at work sequence "
-        f"id: {call} PG status: last enqueued work: {call + 2}, last completed work: {call - 1}\n"
+    own = {"Rank 0": f"Rank {rank if in_group is None else in_group}"}
+    work = {
+        "SeqNum=6": f"SeqNum={call}",
+        "ALLREDUCE": kind,
+        "=1024": f"={size}",
+        r"=20000\) ran for \d+": "=600000) ran for 600021",
+    }
+    counts = {
+        "id: 6": f"id: {call}",
+        "enqueued work: 6": f"enqueued work: {call + 2}",
+        "completed work: 5": f"completed work: {call - 1}",
+    }
+    if group:
+        counts[r"ID 0 PG GUID 0\(default_pg"] = f"ID 1 PG GUID {group}(tp"
+    return real_line("Watchdog caught", rank, clock, own | work) + real_line(
+        "failure detected", rank, clock, own | counts
     )
 
 
 def signalled(rank, completed, clock="10:20:01"):
-    return (
-        f"{stamp(rank, clock)} {label(rank, 0)} Received a dump signal due to a collective timeout "
-        f"from rank 0 and we will try our best to dump the debug info. Last enqueued NCCL work: "
-        f"{completed}, last completed NCCL work: {completed}.This is most likely caused by\n"
-    )
+    changes = {"Rank 0": f"Rank {rank}", r"work: \d+": f"work: {completed}"}
+    return real_line("Received a dump signal", rank, clock, changes)
 
 
 def started(ranks, per_host=2):
@@ -41,8 +56,7 @@ def started(ranks, per_host=2):
 
 
 def entry(call, state="completed", name="all_reduce", size=1024, dtype="Float", group="0"):
-    return {
-        "frames": [{"name": "step", "filename": "train.py", "line": 9}],
+    return REAL_DUMP["entries"][0] | {
         "record_id": call,
         "process_group": (group, "default_pg"),
         "collective_seq_id": call,
@@ -61,7 +75,7 @@ def dump(entries, groups):
     config = {
         name: {"name": name, "desc": "", "ranks": str(ranks)} for name, ranks in groups.items()
     }
-    return {"version": "2.10", "pg_config": config, "entries": entries}
+    return REAL_DUMP | {"pg_config": config, "entries": entries}
 
 
 def ras_text(counts, section="MISMATCH"):

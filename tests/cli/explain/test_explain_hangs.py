@@ -207,10 +207,22 @@ def test_a_servers_timeout_gives_suspects_and_one_step(explain, line):
     assert "nccl-gate run" in answer["next_steps"][0]
 
 
-def test_a_rank_that_waits_in_an_earlier_call_is_in_no_deadlock(explain):
+def test_a_rank_that_waits_in_an_earlier_call_is_not_late(explain):
     answer = explain(started(4) + waiting([0, 1, 3]) + waiting([2], 88))
-    assert answer.blame[:2] == ("rank-stalled?", 2)
-    assert "is still waiting in AllReduce(1024 elements), call 88" in str(answer["findings"])
+    assert answer.blame[:2] == ("collective-stuck?", 2)
+    assert "never finished AllReduce(1024 elements), call 88" in str(answer["findings"])
+    log = started(4) + waiting([0, 1]) + waiting([2], 88)
+    assert explain(log).blame[:2] == ("rank-stalled?", 3)
+
+
+def test_ranks_that_are_out_of_step(explain):
+    assert explain(waiting([0]) + waiting([1], 88, size=8)).blame[:2] == (
+        "collective-mismatch?",
+        None,
+    )
+    # A root finishes its broadcast while a rank that is not in the log holds up the others.
+    assert explain(waiting([0]) + waiting([1], 89, kind="BROADCAST")).blame is None
+    assert explain(waiting([0], 9000) + waiting([1], size=8)).blame is None
 
 
 def test_a_timeout_while_ras_sees_no_difference(explain):
