@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "cli/explain/culprits.h"
+#include "cli/explain/program_errors.h"
 #include "cli/explain/silent_causes.h"
 
 namespace nccl_gate {
@@ -42,6 +43,8 @@ Findings FoldMatches(const LogDigest& digest, const Job& job) {
     found.count = match.count;
     found.detail = match.detail;
     if (match.source == Match::kGate) found.origin = LogFinding::kGateLine;
+    // Whoever reports a late rank is not that rank.
+    if (match.cause == Cause("rank-stalled")) found.culprit = {};
     if (match.named.is_known()) {
       found.origin = LogFinding::kComparison;
       found.culprit = {std::string(ShortHost(match.named.host, digest)), match.named.rank};
@@ -112,6 +115,33 @@ void PreferHardware(const LogDigest& digest, Findings& findings) {
     kernel->certainty = std::max(kernel->certainty, Certainty::kLikelyEffect);
 }
 
+// A port that goes down makes the transfers through it time out.
+void PreferDeadPort(const LogDigest& digest, Findings& findings) {
+  LogFinding* nic = Find(findings, Cause("rdma-nic-fault"));
+  const LogFinding* timeout = Find(findings, Cause("rdma-unreachable"));
+  if (nic != nullptr && timeout != nullptr && Precedes(nic->evidence, timeout->evidence, digest))
+    nic->certainty = std::min(nic->certainty, timeout->certainty);
+}
+
+bool IsNoCause(const LogFinding& finding, const LogDigest& digest) {
+  if (finding.origin != LogFinding::kLine || IsCertain(finding.certainty)) return false;
+  const auto follows = [&](Sign sign) {
+    const std::optional<Excerpt>& earlier = digest.signs[sign];
+    return earlier && Precedes(*earlier, finding.evidence, digest);
+  };
+  // DeepEP's kernels trap when they have waited too long.
+  if (finding.cause == Cause("kernel-fault")) return follows(kDeepEpTimeout);
+  // A collective that was aborted leaves garbage too.
+  if (absl::StrContains(finding.evidence.text, catalogue::kAbsurdSize))
+    return follows(kCollectiveTimeout);
+  // NCCL does without what it cannot open, so that matters only if it fails later.
+  return finding.certainty == Certainty::kLikelyEffect &&
+         (finding.cause == Cause("net-unavailable") || finding.cause == Cause("no-driver")) &&
+         std::ranges::none_of(digest.processes, [](const ProcessRecord& process) {
+           return (process.signs & kFailureSigns).any();
+         });
+}
+
 // An NCCL call that fails for a reason of its own ends its rank, and the store with it. That the
 // reason is not known does not make the broken connections the cause.
 bool FollowsUnexplainedError(const LogFinding& finding, const LogDigest& digest) {
@@ -149,9 +179,12 @@ Findings FindCauses(const LogDigest& digest, const Job& job) {
   ConfirmFullGpu(digest, findings);
   TellPinningFromSpace(digest, findings);
   PreferHardware(digest, findings);
+  PreferDeadPort(digest, findings);
+  std::erase_if(findings, [&](const LogFinding& one) { return IsNoCause(one, digest); });
   NameCulprits(digest, job, findings);
   std::erase_if(findings,
                 [&](const LogFinding& one) { return FollowsUnexplainedError(one, digest); });
+  BlameProgram(digest, job, findings);
   InferSilentCause(digest, job, findings);
   // Some lines have times and some do not, so this is no order that std::sort could use.
   for (auto next = findings.begin(); next != findings.end(); ++next) {

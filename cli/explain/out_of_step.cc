@@ -29,7 +29,7 @@ std::optional<LogFinding> OutOfStepIn(const GroupPositions& group) {
   const NumberedCall& last = by_call.rbegin()->second[0]->report.at;
   const bool is_whole = std::ssize(group.ranks) == group.size;
   // A rank that has only counts may have failed in its call, and then its error tells more.
-  if (first.comparable.empty() || last.number - first.at.number > kLongestLead ||
+  if (first.source == RankReport::kCounts || last.number - first.at.number > kLongestLead ||
       (!is_whole && !NeedsEveryRank(first.at.call)))
     return std::nullopt;
   // Dumps have the finished calls too, and would have shown a difference.

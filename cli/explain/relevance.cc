@@ -201,6 +201,12 @@ std::vector<std::string> SetAsideUnrelated(LogDigest& digest, const Job& job) {
     first.reset();
     for (ProcessRecord& process : digest.processes) process.signs.reset(sign);
   }
+  for (FileEnding& ending : digest.endings) {
+    if (ending.exception &&
+        (relevance.has_succeeded() || relevance.IsStale(ending.exception->time) ||
+         ending.lines - ending.exception->line > kMostLinesAfterAnException))
+      ending.exception.reset();
+  }
   if (relevance.has_succeeded()) {
     digest.has_succeeded = true;
     digest.hints.clear();

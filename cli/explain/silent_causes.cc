@@ -2,18 +2,33 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
+
 namespace nccl_gate {
 namespace {
+
+const std::optional<Excerpt>& DeathIn(const LogDigest& digest) {
+  return digest.signs[digest.signs[kProcessDied] ? kProcessDied : kCrash];
+}
 
 // Whoever started a process reports its end after any failure, which is then the one to explain.
 bool DiedOfItself(const LogDigest& digest) {
   const auto& signs = digest.signs;
-  if (!signs[kProcessDied]) return false;
+  const std::optional<Excerpt>& death = DeathIn(digest);
+  if (!death) return false;
   for (size_t sign = 0; sign < kCrash; ++sign) {
-    if (signs[sign] && !Precedes(*signs[kProcessDied], *signs[sign], digest)) return false;
+    if (signs[sign] && !Precedes(*death, *signs[sign], digest)) return false;
   }
   // A crash in an init has suspects of its own.
-  return !signs[kCrash] || digest.versions.empty() || signs[kInitEnded];
+  return !signs[kCrash] || signs[kInitEnded] || (digest.versions.empty() && !signs[kInInitCall]);
+}
+
+// XLA's threads, one for each GPU, meet before a collective. In an init they all wait for NCCL.
+bool XlaMissesAThread(const LogDigest& digest) {
+  static const Pattern kMeeting("participants to arrive|not all of them arrived");
+  const std::optional<Excerpt>& wait = digest.signs[kServerWaits];
+  return wait && !digest.signs[kServerWentOn] && kMeeting.IsIn(wait->text) &&
+         !absl::StrContains(wait->text, "clique");
 }
 
 bool RasSeesNoDifference(const LogDigest& digest) {
@@ -58,9 +73,14 @@ void InferSilentCause(const LogDigest& digest, const Job& job, Findings& finding
         NewFinding(Cause("p2p-broken"), Certainty::kLikely, *signs[kFirstCollectiveTimeout], job));
   } else if (findings.empty() && DiedOfItself(digest)) {
     findings.push_back(
-        NewFinding(Cause("rank-lost"), Certainty::kLikelyEffect, *signs[kProcessDied], job));
+        NewFinding(Cause("rank-lost"), Certainty::kLikelyEffect, *DeathIn(digest), job));
     // The line is its parent's, and only a launcher's summary tells which rank it was.
     if (!signs[kCrash]) findings.back().culprit.rank = kUntold;
+  } else if (findings.empty() && !ShowsFailure(digest) && XlaMissesAThread(digest)) {
+    findings.push_back(
+        NewFinding(Cause("rank-stalled"), Certainty::kLikelyEffect, *signs[kServerWaits], job));
+    findings.back().action =
+        "see where the thread of the GPU that does not wait is, with py-spy dump --native";
   } else if (findings.empty() && signs[kCollectiveTimeout] && RasSeesNoDifference(digest)) {
     findings.push_back(NewFinding(Cause("collective-stuck"), Certainty::kLikelyEffect,
                                   *signs[kCollectiveTimeout], job));

@@ -103,11 +103,12 @@ std::vector<Cause> CausesOfSigns(const LogDigest& digest) {
     return {Cause("rank-stalled"), Cause("collective-mismatch"), Cause("rank-lost"),
             Cause("collective-stuck")};
   }
-  if (signs[kServerTimeout] || (signs[kServerWaits] && !signs[kServerWentOn])) {
+  if (signs[kServerTimeout] || signs[kDeepEpTimeout] ||
+      (signs[kServerWaits] && !signs[kServerWentOn])) {
     return {Cause("rank-stalled"), Cause("collective-stuck"), Cause("collective-mismatch"),
             Cause("rank-lost")};
   }
-  if (signs[kCrash] && !digest.versions.empty()) {
+  if (signs[kCrash] && (!digest.versions.empty() || signs[kInInitCall])) {
     return {Cause("cumem-host-broken"), Cause("library-unfit"), Cause("stack-unlimited")};
   }
   return {};

@@ -29,6 +29,8 @@ inline constexpr std::string_view kConnect =
     "Connect to |Connect: connect returned|Connect: connect to|PollConnect to";
 inline constexpr std::string_view kCompletion = "Got completion ";
 inline constexpr std::string_view kRegistration = "Call to ibv_reg_mr|Unable to register memory";
+// PyTorch gathers the sizes of objects first, and reads another collective's data as one.
+inline constexpr std::string_view kAbsurdSize = "Tried to allocate more than 1EB";
 
 inline constexpr CatalogueEntry kCatalogue[] = {
     {"no-memory-pools",
@@ -64,7 +66,9 @@ inline constexpr CatalogueEntry kCatalogue[] = {
       // Early releases size a segment without reserving it, and die when they write to it.
       {kLikely, kAnywhere,
        "Bus error|(SIGBUS)|signal SIGBUS|SIGBUS received|exitcode: -7)|exitcode : -7 |"
-       "return code = -7|insufficient shared memory"}}},
+       "return code = -7|<Signals.SIGBUS|insufficient shared memory"},
+      // PyTorch's data loaders pass their batches through it.
+      {kLikely, kAnywhere, "unable to write to file </torch_|unable to allocate shared memory"}}},
     {"shm-removed",
      "a rank cannot open a segment that another made in /dev/shm",
      "let the ranks of a host share one /dev/shm, and set RemoveIPC=no in systemd's logind.conf",
@@ -95,6 +99,13 @@ inline constexpr CatalogueEntry kCatalogue[] = {
        {},
        "out of memory|illegal"},
       {kLikely, kAnywhere, "mapping of buffer object failed"},
+      {kLikely, kLegacyIpc, kCuda, "invalid argument"},
+      {.certainty = kLikely,
+       .site = kAnywhere,
+       .key = "custom_all_reduce.cuh:",
+       .detail = "'invalid argument'",
+       .remedy = "the server's own all-reduce cannot share its buffers: drop expandable_segments "
+                 "from PYTORCH_CUDA_ALLOC_CONF, or pass --disable-custom-all-reduce"},
       {kCertain, kLegacyIpc, kCuda,
        "operation not supported|invalid resource handle|invalid device context|unknown error|"
        "mapping of buffer object failed|OS call failed"}}},
@@ -148,7 +159,9 @@ inline constexpr CatalogueEntry kCatalogue[] = {
        "no CUDA-capable device is detected|driver is a stub library|Found no NVIDIA driver"},
       {kLikely, kAnywhere,
        "libcuda.so.1: cannot open shared object|No CUDA GPUs are available|"
-       "only supported with GPUs, no GPUs found|Failed to find CUDA library"}}},
+       "only supported with GPUs, no GPUs found"},
+      // NCCL goes on without it.
+      {kLikelyEffect, kAnywhere, "Failed to find CUDA library"}}},
     {"nvml-broken",
      "NVML, which NCCL needs for every GPU of the host, fails",
      "make nvidia-smi work: match libnvidia-ml.so.1 to the driver, and in a container add the "
@@ -262,7 +275,7 @@ inline constexpr CatalogueEntry kCatalogue[] = {
       {kLikely, kAnywhere, kCompletion, "error 12,|status=12 |RETRY_EXC_ERR(12)"},
       {kLikely, kAnywhere, "Call to ibv_modify_qp failed", "Connection timed out|No route to host"},
       {kLikely, kAnywhere, "Request completed with error|completed with error. RC",
-       "Unresponsive|Unreachable|unreachable|unresponsive"}}},
+       "Unresponsive|Unreachable|unreachable|unresponsive|UNDELIVERABLE|RC: 110|RC: 113"}}},
     {"rdma-nic-fault",
      "an RDMA NIC failed, or cannot do what NCCL needs",
      "read the NIC's lines in dmesg, then reset it, update its firmware or leave it out of "
@@ -376,9 +389,18 @@ inline constexpr CatalogueEntry kCatalogue[] = {
      {// Host memory and multicast give this error too.
       {kLikely, kAnywhere, kCuda, "out of memory"},
       // A program may catch these and go on.
-      {kLikely, kAnywhere,
-       "CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|"
-       "cudaErrorMemoryAllocation"},
+      {kLikely,
+       kAnywhere,
+       "CUDA out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|"
+       "CUBLAS_STATUS_ALLOC_FAILED|CUDNN_STATUS_ALLOC_FAILED|"
+       "OutOfMemoryError: Allocation on device|RESOURCE_EXHAUSTED: Out of memory|"
+       "OOM when allocating tensor|Out of memory error on GPU|Prefill out of memory|"
+       "No available memory for the cache blocks|is less than desired GPU memory utilization",
+       {},
+       kAbsurdSize},
+      {kLikely, kAnywhere, ": out of memory|'out of memory'|(out of memory)",
+       "CUDA|Cuda|cuda|CUresult|cuMem", "Cuda failure|cudaHost|MallocHost|HostAlloc"},
+      {kLikely, kAnywhere, "CUresult error", "result=2 "},
       {kLikely, kAnywhere, "Test CUDA failure|CUDA IPC handle|failed to peer with device",
        "out of memory"},
       // NCCL says this after any failure of an allocation.
@@ -394,13 +416,38 @@ inline constexpr CatalogueEntry kCatalogue[] = {
        "OOMKilled\": false"},
       FromKernel(kCertain, "ut of memory: Killed process|ut of memory: Kill process"),
       {kLikely, kAnywhere, "srun: error: ", ": Out Of Memory"},
-      {kLikely, kAnywhere, "Failed to malloc |Failed to CUDA host alloc"}}},
+      {kLikely, kAnywhere,
+       "Failed to malloc |Failed to CUDA host alloc|killed due to memory pressure|"
+       "Exceeded job memory limit|TERM_MEMLIMIT"},
+      {kLikely, kAnywhere,
+       "DefaultCPUAllocator: can't allocate|DefaultCPUAllocator: not enough|"
+       "[Errno 12] Cannot allocate memory|MemoryError: Unable to allocate|RayOutOfMemoryError"},
+      {kLikely, kAnywhere, "std::bad_alloc", "what()|Error", "CUDA|cuda|out_of_memory"},
+      {kLikely, kAnywhere, "unable to mmap ", "Cannot allocate memory"},
+      // No launcher kills a data loader's workers, so it was the kernel.
+      {kLikely, kAnywhere, "is killed by signal: Killed"}}},
+    {"storage-failed",
+     "a file system is full, over its quota or failing",
+     "check the space, the quota and the mount where the job writes its checkpoints, caches and "
+     "logs",
+     {{kLikely,
+       kAnywhere,
+       "[Errno 28] No space left|Disk quota exceeded|(os error 28)|kind: StorageFull|"
+       "PytorchStreamWriter failed writing|] . unexpected pos ",
+       {},
+       "/dev/shm|/psm_|shared memory"},
+      {kLikely, kAnywhere,
+       "[Errno 5] Input/output error|[Errno 116] Stale file handle|"
+       "[Errno 30] Read-only file system|[Errno 108] Cannot send after transport"},
+      // A socket gives this too, but has no path.
+      {kLikely, kAnywhere, "[Errno 107] Transport endpoint is not connected: '"}}},
     {"gpu-index-wrong",
      "a rank selects a GPU that it cannot see",
      "start no more ranks on a host than it has GPUs, and select by local rank within "
      "CUDA_VISIBLE_DEVICES",
      {{kLikely, kAnywhere, "CUDA error: invalid device ordinal"},
-      {kLikely, kAnywhere, "Cuda failure|Test CUDA failure", "invalid device ordinal"}}},
+      {kLikely, kAnywhere, "Cuda failure|Test CUDA failure", "invalid device ordinal"},
+      {kLikely, kAnywhere, "device >= 0 && device < num_gpus"}}},
     {"forked-after-cuda",
      "a process was forked after its parent had started CUDA",
      "start the workers with spawn (vLLM: VLLM_WORKER_MULTIPROC_METHOD=spawn)",
@@ -414,8 +461,9 @@ inline constexpr CatalogueEntry kCatalogue[] = {
      "look for Xid lines in dmesg, then reset the GPU (nvidia-smi -r) or drain the host",
      {{kCertain, kAnywhere,
        "uncorrectable ECC error|uncorrectable NVLink error|GPU is lost|"
-       "CUDA_ERROR_ECC_UNCORRECTABLE|CUDA_ERROR_NVLINK_UNCORRECTABLE"},
-      {kLikely, kAnywhere, "Unable to determine the device handle for"},
+       "CUDA_ERROR_ECC_UNCORRECTABLE|CUDA_ERROR_NVLINK_UNCORRECTABLE|cudaErrorECCUncorrectable|"
+       "cudaErrorNvlinkUncorrectable"},
+      {kLikely, kAnywhere, "Unable to determine the device handle for|GPU requires reset"},
       // `explain` has a table of its own for Xid lines.
       FromKernel(kCertain, "fallen off the bus", {}, "NVRM: Xid"),
       FromKernel(kLikely, "SXid (PCI:", ", Fatal"),
@@ -428,7 +476,16 @@ inline constexpr CatalogueEntry kCatalogue[] = {
      {{kLikely, kAnywhere,
        "CUDA_ERROR_ILLEGAL_ADDRESS|an illegal memory access was encountered|device-side assert "
        "triggered|an illegal instruction was encountered|unspecified launch failure"},
-      {kLikely, kAnywhere, "misaligned address", "CUDA|Cuda"}}},
+      {kLikely, kAnywhere,
+       "cudaErrorIllegalAddress|cudaErrorIllegalInstruction|cudaErrorLaunchFailure|"
+       "cudaErrorAssert|cudaErrorMisalignedAddress|CUDA_ERROR_LAUNCH_FAILED|"
+       "CUDA_ERROR_ILLEGAL_INSTRUCTION|CUDA_ERROR_MISALIGNED_ADDRESS|CUDA_ERROR_ASSERT"},
+      {kLikely, kAnywhere,
+       "the launch timed out and was terminated|misaligned address|hardware stack error|"
+       "invalid program counter|not supported on global/shared address space",
+       "CUDA|Cuda"},
+      // What a kernel prints as its assertion fails.
+      {kLikely, kAnywhere, "], thread: [", "] Assertion "}}},
     {"gloo-interface",
      "Gloo uses an interface that is absent or reaches no other host",
      "set GLOO_SOCKET_IFNAME on each host to an interface that the others can reach",
@@ -457,13 +514,23 @@ inline constexpr CatalogueEntry kCatalogue[] = {
       {kLikelyEffect, kAnywhere,
        "client socket has timed out after|client socket has failed to connect to any|"
        "RuntimeError: connect() timed out|connection to the C10d store has failed"},
-      {kLikelyEffect, kAnywhere, "RendezvousConnectionError"},
+      // A launcher that misses a heartbeat has reached it before, and goes on.
+      {kLikelyEffect, kAnywhere, "RendezvousConnectionError", {}, "keep-alive heartbeat"},
+      {kLikelyEffect, kAnywhere, "client socket has failed to connect to [", "No route to host"},
       {kLikelyEffect, kAnywhere, "The IPv4 network addresses of", "cannot be retrieved"}}},
     {"open-files-low",
      "the process has run out of file descriptors",
      "raise the limit (ulimit -n 65536; docker run --ulimit nofile=65536)",
      {{kCertain, kAnywhere, "Too many open files", "Call to |ocket|shared memory|ccept failed"},
-      {kLikely, kAnywhere, "Too many open files"}}},
+      // A process at the limit gets a message without the descriptors that were sent with it.
+      {kLikely, kAnywhere, "Too many open files|received 0 items of ancdata"}}},
+    {"thread-limit-low",
+     "the process can start no more threads",
+     "raise the limit (ulimit -u; docker run --pids-limit), or use fewer workers and a lower "
+     "OMP_NUM_THREADS",
+     {{kLikely, kAnywhere, "Error: can't start new thread|libgomp: Thread creation failed"},
+      {kLikely, kAnywhere, "pthread_create failed|pthread_create() failed|fork: retry: ",
+       "Resource temporarily unavailable"}}},
     {"bad-setting",
      "NCCL cannot run with one of its settings",
      "correct or unset the setting, usually NCCL_ALGO or NCCL_PROTO; `nccl-gate doctor` names it",
@@ -483,7 +550,34 @@ inline constexpr CatalogueEntry kCatalogue[] = {
        "mismatchs with NCCL device|(root should be in the 0..|"
        "mixing different streams within a group|Streams given to a communicator within a NCCL "
        "group"},
-      {kLikely, kAnywhere, "buff is not a valid pointer|comm argument is NULL"}}},
+      {kLikely, kAnywhere, "buff is not a valid pointer|comm argument is NULL"},
+      // PyTorch checks these before it calls NCCL.
+      {kLikely, kAnywhere,
+       "Error: Tensors must be CUDA and dense|Error: Tensors must be contiguous|"
+       "No backend type associated with device type cpu"}}},
+    {"ddp-unused-parameters",
+     "a step left some parameters without a gradient, so DistributedDataParallel could not reduce "
+     "them",
+     "use or freeze those parameters on every rank, or pass find_unused_parameters=True; "
+     "TORCH_DISTRIBUTED_DEBUG=DETAIL names them",
+     {{kLikely, kAnywhere,
+       "Expected to have finished reduction in the prior iteration|"
+       "has parameters that were not used in producing the loss"}}},
+    {"loss-not-finite",
+     "the trainer stopped at a loss or a gradient that is NaN or infinite",
+     "look at that step's data, the learning rate and the precision (bf16 in place of fp16); if it "
+     "is always one GPU's, test that GPU",
+     {{kLikely,
+       kAnywhere,
+       "found NaN in local |found Inf in local |loss scale already at minimum|"
+       "Minimum loss scale reached|Loss became infinite or NaN|"
+       "FloatingPointError: gradients are Nan/Inf|Loss is nan, stopping training|"
+       "Loss is inf, stopping training",
+       {},
+       "raise |assert |message=\""}}},
+    // `explain` has a reader of its own for exceptions.
+    {"program-error", "the program raised an exception of its own, which is no failure of NCCL's",
+     "mend what that traceback shows; the other ranks' errors and timeouts are only its effects"},
     {"ranks-differ",
      "the ranks have different releases of NCCL, settings or networks",
      "give every rank the same NCCL, network and NCCL_* settings",
@@ -501,7 +595,16 @@ inline constexpr CatalogueEntry kCatalogue[] = {
      "compare the ranks' calls, with TORCH_DISTRIBUTED_DEBUG=DETAIL or NCCL_DEBUG=INFO and "
      "NCCL_DEBUG_SUBSYS=COLL",
      {{kCertain, kAnywhere, "Detected mismatch between collectives|Mismatched collective detected"},
-      {kLikely, kAnywhere, "DDP expects same model across all ranks"},
+      // The checks of DDP, FSDP, DeepSpeed, Accelerate, fairseq and Horovod. Transfers that corrupt
+      // data fail them too.
+      {kLikely, kAnywhere,
+       "DDP expects same model across all ranks|appears not to match sizes of the same param|"
+       "appears not to match strides of the same param|Forward order differs across ranks|"
+       "disagreement between rank0 and rank|Detected a disagreement on list|"
+       "Cannot apply desired operation due to shape mismatches|workers have fallen out of sync|"
+       "Mismatched data types: One rank|Mismatched collective operations: One|"
+       "Mismatched MPI operations: One| tensor shapes: One rank"},
+      {kLikelyEffect, kAnywhere, kAbsurdSize},
       // Ranks whose settings differ cut one collective into different pieces.
       {kLikelyEffect, kAnywhere,
        "collective mismatch error|message truncated : receiving|"
@@ -524,11 +627,24 @@ inline constexpr CatalogueEntry kCatalogue[] = {
      "read the log of the first rank to fail, and its host's dmesg if it was killed",
      {{kLikely, kAnywhere,
        "(exitcode: -9)|exitcode : -9 |signal 9 (Killed)|terminated with signal SIGKILL|"
-       "return code = -9|Signal 9 (SIGKILL) received"},
+       "return code = -9|Signal 9 (SIGKILL) received|died with <Signals.SIGKILL|"
+       "died, exit code: -9|terminated with code -9|signaled to shutdown with signal 9 "},
       {kLikely, kAnywhere, "srun: error: ", ": Killed"},
-      {kLikelyEffect, kAnywhere,
+      // The shell's "run.sh: line 3: 4133 Killed python train.py".
+      {kLikely, kAnywhere, " Killed python| Killed torchrun| Killed CUDA_VISIBLE", ": line "},
+      {kLikelyEffect,
+       kAnywhere,
        "remote process exited|Connection closed by remote peer|Connection closed by peer|"
-       "Connection reset by peer|Broken pipe|ailed to recv, got 0 bytes"},
+       "Connection reset by peer|Broken pipe|ailed to recv, got 0 bytes",
+       {},
+       "HTTP|urllib|requests.|wandb"},
+      {kLikelyEffect, kAnywhere, "gloo/transport/tcp/pair.cc",
+       "] Read error|] Socket closed|] Socket unexpectedly closed"},
+      // The words of Horovod, JAX, Ray, Open MPI and PyTorch for a peer that is gone.
+      {kLikelyEffect, kAnywhere,
+       "Horovod has been shut down|heartbeat timeout. This indicates|stopped sending heartbeats|"
+       "has been marked dead because|lost communication with a remote daemon|"
+       "reached monitoredBarrier, but received errors"},
       {kLikelyEffect, kAnywhere, "Call to recv |Call to send |Call to write ",
        "timed out|No route to host"},
       {kLikelyEffect, kAnywhere, kCompletion, "error 5,|status=5 |WR_FLUSH_ERR(5)"}}},

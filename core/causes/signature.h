@@ -72,7 +72,7 @@ class Signatures {
   const Signature* end() const { return list_ + size_; }
 
  private:
-  Signature list_[10] = {};
+  Signature list_[12] = {};
   size_t size_ = 0;
 };
 

@@ -27,20 +27,32 @@ constexpr std::pair<Sign, std::string_view> kSignPhrases[] = {
      "> failed : Connection refused|returned Connection refused|Connect: exceeded retries"},
     {kCollectiveTimeout,
      "collective operation timeout|watchdog got stuck|ms for recv operation to complete|"
-     "timed out in blocking wait"},
-    // vLLM's, SGLang's and JAX's.
+     "timed out in blocking wait|ms for send operation to complete|"
+     "Application timeout caused pair closure|Timeout at NCCL work|"
+     "Heartbeat monitor timed out|raised from checkTimeout at"},
+    // vLLM's, SGLang's, JAX's and Ray's.
     {kServerTimeout,
      "TimeoutError: RPC call to |Engine iteration timed out|atchdog timeout (self.|"
-     "Termination timeout for `|Barrier timed out|stopped sending heartbeats"},
+     "Termination timeout for `|Barrier timed out|RayChannelTimeoutError: "},
+    {kDeepEpTimeout,
+     "DeepEP error: timeout|DeepEP error: CPU recv timeout|DeepEP timeout check failed"},
     {kCrash, kCrashPhrases},
-    {kTraceback, "Traceback (most recent call last)"},
+    // Slurm's words for a task that failed say as little.
+    {kTraceback, "Traceback (most recent call last)|: Exited with exit code"},
     // The words of vLLM, SGLang, Ray, torchrun, torch.multiprocessing, DeepSpeed, mpirun and srun.
     {kProcessDied,
      " died unexpectedly|A worker died or was killed|scheduler is dead|"
-     "Child process unexpectedly failed|crashed with exit code|"
-     "failed (exitcode: -11)|failed (exitcode: -7)|failed (exitcode: -4)|failed (exitcode: -8)|"
-     "terminated with signal SIG|return code = -11|return code = -7|exited on signal |"
-     ": Segmentation fault (core dumped)|: Bus error"},
+     "Child process unexpectedly failed|crashed with exit code|failed (exitcode: -11)|"
+     "failed (exitcode: -7)|failed (exitcode: -4)|failed (exitcode: -8)|"
+     "terminated with signal SIG|return code = -11|return code = -7|return code = -4|"
+     "exited on signal |: Segmentation fault (core dumped)|: Bus error|"
+     "died with <Signals.SIGSEGV|died with <Signals.SIGILL|died, exit code: -11|"
+     "terminated with code -11|signaled to shutdown with signal 11|) exited unexpectedly|"
+     "Illegal instruction (core dumped)|Floating point exception (core dumped)|"
+     "is killed by signal: Aborted|exit code 137|Exit Code: 137|"
+     "Fatal Python error: Illegal instruction|"
+     // The watchdog ends a rank with SIGABRT too, so an abort counts only by its own words.
+     "pure virtual method called|terminate called without an active exception"},
     {kInInitCall, "in ncclCommInitRank|c10d/NCCLUtils."},
     {kInCollectiveCall, "in ncclAllReduce|in ncclAllGather|in ncclReduceScatter"},
     {kInitBegan, "Init START"},
@@ -68,7 +80,7 @@ constexpr std::pair<Sign, std::string_view> kSignPhrases[] = {
 
 DigestBuilder::DigestBuilder() {
   for (const auto readers : {SetupReaders, GateReaders, WatchdogReaders, RasReaders, XidReaders,
-                             MachineReaders, StackReaders}) {
+                             MachineReaders, StackReaders, ExceptionReaders}) {
     std::ranges::move(readers(writer_), std::back_inserter(readers_));
   }
   for (const LineReader& reader : readers_) {

@@ -32,9 +32,13 @@ LineReaders XidReaders(DigestWriter& writer);
 LineReaders MachineReaders(DigestWriter& writer);
 inline constexpr std::string_view kCrashPhrases =
     "Segmentation fault|Segfault encountered|(SIGSEGV)|signal SIGSEGV|SIGSEGV received|"
-    "exitcode: -11)|corrupted unsorted chunks|double free or corruption|free(): invalid ";
+    "exitcode: -11)|corrupted unsorted chunks|double free or corruption|free(): invalid |"
+    "malloc(): invalid |malloc(): corrupted|corrupted size vs. prev_size|"
+    "corrupted double-linked list";
 // py-spy's dumps, and the backtraces that follow those phrases.
 LineReaders StackReaders(DigestWriter& writer);
+// Python's exceptions that have nothing to do with the GPUs or the other ranks.
+LineReaders ExceptionReaders(DigestWriter& writer);
 
 // A rank that does not answer RAS.
 void NoteRasMissingRank(DigestWriter& writer, Identity who, bool is_dead, Excerpt evidence);

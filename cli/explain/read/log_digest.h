@@ -63,6 +63,7 @@ enum Sign {
   kRefusedConnection,
   kCollectiveTimeout,
   kServerTimeout,
+  kDeepEpTimeout,
   kCrash,
   kTraceback,
   kProcessDied,
@@ -188,6 +189,8 @@ struct FileEnding {
   uint64_t failure = 0;
   uint64_t success = 0;
   uint64_t teardown = 0;  // A communicator was destroyed, which a job that fails may do too.
+  uint64_t lines = 0;
+  std::optional<Excerpt> exception;  // The first of the program's own that it did not get over.
 
   bool operator==(const FileEnding&) const = default;
 };
@@ -200,6 +203,8 @@ struct FoldedWarning {
   bool operator==(const FoldedWarning&) const = default;
 };
 
+// A program that writes more than the other ranks' tracebacks after an exception has got over it.
+inline constexpr uint64_t kMostLinesAfterAnException = 2000;
 inline constexpr int kLargestJob = 1 << 20;
 inline constexpr size_t kMostRankReports = 32768;
 

@@ -1,5 +1,6 @@
 #include "cli/explain/read/log_scanner.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -52,6 +53,8 @@ void LogScanner::EndFile() {
   const size_t end = window_.size();
   window_.append(sizeof(uint64_t), '\n');
   ScanUpTo(end);
+  CountLinesUpTo(std::max(end, counted_));
+  if (auto& endings = writer().digest.endings; !endings.empty()) endings.back().lines = line_;
   passed_ += end;
   window_.clear();
   cleaner_ = {};

@@ -3,6 +3,10 @@
 namespace nccl_gate {
 
 bool IsFollowedByProgress(const LogPlace& place) {
+  return !IsException(place.around().text()) && ShowsProgress(place);
+}
+
+bool ShowsProgress(const LogPlace& place) {
   static const Pattern kFailure(
       R"(Traceback \(|terminate called|\w(?:Error|Exception): |Watchdog)");
   // A trainer's step, tqdm's count, the epoch of Hugging Face's trainer, and vLLM's and SGLang's
@@ -10,7 +14,6 @@ bool IsFollowedByProgress(const LogPlace& place) {
   static const Pattern kProgress(
       R"((?:\b|_)(?:[Ss]tep|[Ii]ter|[Ii]teration)['"]?[ :=\[]{1,3}\d+|\| \d+/\d+ \[|'epoch': [\d.]+|)"
       R"(generation throughput: [1-9][\d.]*|Decode batch.*?#token: \d+)");
-  if (IsException(place.around().text())) return false;
   std::string_view text = place.after();
   text.remove_prefix(UpToLineEnd(text).size());
   // Python's standard output often comes out only after the error that ended it.

@@ -34,9 +34,14 @@ class WatchdogLines {
         CallOfTorch((*work)[2], NumberOr((*work)[3], Call::kUnknownCount),
                     NumberOr((*work)[4], Call::kUnknownCount));
     report.at = {CountOf((*work)[1]), call};
-    if (is_comparable) report.comparable = {report.at};
+    // Without sizes, the kinds can still differ.
+    const bool has_only_kind =
+        (*work)[3].empty() && call.kind != Call::kNone && !call.is_point_to_point();
+    if (has_only_kind) report.at.call.count = Call::kUnknownCount;
+    if (is_comparable || has_only_kind) report.comparable = {report.at};
     report.seconds = static_cast<double>(CountOf((*work)[(*work)[6].empty() ? 5 : 6])) / 1000;
     if (report.at.number == 1) writer_.NoteSign(kFirstCollectiveTimeout, place);
+    NoteBusyRank(report, place);
     Note(std::move(report), place);
   }
 
@@ -55,6 +60,29 @@ class WatchdogLines {
   }
 
  private:
+  // One rank prepares the data or evaluates while the others wait at a barrier. Its progress bar
+  // is then unfinished, and about as old as their wait.
+  void NoteBusyRank(const RankReport& report, const LogPlace& place) {
+    static const Pattern kBar(R"((\d+)/(\d+) \[(?:(\d+):)?(\d+):(\d+)<)");
+    const Call& call = report.at.call;
+    if (has_seen_timeout_ || call.kind != Call::kAllReduce || call.count != 1) return;
+    has_seen_timeout_ = true;
+    std::optional<Pattern::Groups> bar;
+    for (std::string_view before = place.before(); const auto next = kBar.Next(before);) bar = next;
+    if (!bar || (*bar)[1] == (*bar)[2]) return;
+    double seconds = 0;
+    for (size_t part = 3; part <= 5; ++part) seconds = 60 * seconds + NumberOr((*bar)[part], 0);
+    if (seconds < 0.75 * report.seconds || seconds > 1.1 * report.seconds) return;
+    writer_.NoteAlone(
+        {.cause = Cause("rank-stalled"),
+         .signature = nullptr,
+         .certainty = Certainty::kLikelyEffect,
+         .detail = "the progress bar before it shows a rank that was at work during that wait",
+         .remedy =
+             "do that work before the job or on every rank, or raise the process group's timeout"},
+        writer_.MessageAt(place));
+  }
+
   // "[PG ID 2 PG GUID 3(tp) Rank 1]", "[PG 3 Rank 1]" or "[Rank 1]".
   static void ReadLabels(std::string_view before, RankReport& report) {
     static const Pattern kLabel(
@@ -94,6 +122,7 @@ class WatchdogLines {
   }
 
   DigestWriter& writer_;
+  bool has_seen_timeout_ = false;
   std::map<std::tuple<uint32_t, RankReport::Source, std::string, int>, size_t> index_;
 };
 
@@ -124,8 +153,9 @@ LineReaders WatchdogReaders(DigestWriter& writer) {
       // TORCH_NCCL_DESYNC_DEBUG's report.
       LateRankReader(writer, "didn't join collective #", R"(\[(\d+)[\d, ]*\] (?:finished|didn't))"),
       // Horovod's.
-      LateRankReader(writer, "waiting for remainder of ranks",
-                     R"((?:Stalled|Missing) ranks:\s*(\d+)[:!])")};
+      LateRankReader(
+          writer, "waiting for remainder of ranks",
+          R"((?:(?:Stalled|Missing) ranks:\s*(?:\[[\d,]+\]<\w+>:)?|\[missing ranks: )(\d+)[:!,\]])")};
 }
 
 }  // namespace nccl_gate

@@ -42,6 +42,15 @@ def test_the_rank_whose_call_differs(explain, odd):
     assert explain(log).blame == ("collective-mismatch", 1, "node-0")
 
 
+def test_kinds_differ_in_releases_that_print_no_sizes(explain):
+    def without_sizes(kind):
+        log = waiting([0, 2]) + waiting([1], kind=kind)
+        return explain(log.replace("NumelIn=1024, NumelOut=1024, ", "")).blame
+
+    assert without_sizes("ALLGATHER") == ("collective-mismatch", 1, None)
+    assert without_sizes("BARRIER") is None
+
+
 def test_of_two_ranks_that_differ_neither_is_blamed(explain):
     assert explain(waiting([0]) + waiting([1], size=8)).blame == ("collective-mismatch", None, None)
 

@@ -188,13 +188,13 @@ def test_the_machine_orders_the_suspects_of_an_error(explain):
         (" 1 0x00000000000bde56 pncclReduceScatter()  ???:0", "nccl-crashed?"),
         ("#0  0x00007f39 in ncclProxyService (_args=0x5a) at proxy.cc:1400", "nccl-crashed?"),
         ("#0  0x00007f39 in ?? () from /usr/lib/libnccl.so.2", "nccl-crashed?"),
-        (" 3  /usr/lib/libtorch_cuda.so(+0x120057) [0x7ff1c18c1057]", None),
-        ("vLLM has found nccl in /usr/lib/libnccl.so.2", None),
+        (" 3  /usr/lib/libtorch_cuda.so(+0x120057) [0x7ff1c18c1057]", "rank-lost?"),
+        ("vLLM has found nccl in /usr/lib/libnccl.so.2", "rank-lost?"),
     ],
 )
 def test_a_crash_is_nccls_only_with_a_frame_of_its_own(explain, frame, cause):
     answer = explain(f"Caught signal 11 (Segmentation fault: address not mapped)\n{frame}\n")
-    assert (answer.blame or [None])[0] == cause
+    assert answer.blame[0] == cause
 
 
 @pytest.mark.parametrize(("signal", "words"), [(1, "tmux"), (15, "SIGTERM"), (2, None)])

@@ -97,11 +97,12 @@ def test_an_error_that_proves_nothing_is_not_outranked_by_its_effects(tmp_path):
     assert result["job"]["followers"] == OTHERS
 
 
-def test_a_rank_that_fails_in_its_own_code(tmp_path):
+@every_form
+def test_a_rank_that_fails_in_its_own_code(tmp_path, form):
     job = Job().finish_init()
     job.raises(5, CULPRIT, "KeyError: 'labels'")
     job.others_lose(6, [CULPRIT, 3])
-    assert first(explain(job, tmp_path, file_for_each_rank)) == ("rank-lost", "node-e", CULPRIT)
+    assert first(explain(job, tmp_path, form)) == ("program-error", "node-e", CULPRIT)
 
 
 @every_form

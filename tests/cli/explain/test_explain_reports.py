@@ -20,7 +20,15 @@ def answers(name):
 
 
 # How many of each set's causes explain finds. A change may raise these, but not lower them.
-FOUND = {"first": 22, "second": 18, "third": 19, "fourth": 16, "fifth": 15, "sixth": 14}
+FOUND = {
+    "first": 22,
+    "second": 18,
+    "third": 21,
+    "fourth": 16,
+    "fifth": 18,
+    "sixth": 20,
+    "seventh": 28,
+}
 
 
 @pytest.mark.parametrize("name", FOUND)
