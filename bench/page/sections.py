@@ -3,6 +3,7 @@
 from statistics import median
 from typing import Any
 
+import server_sections
 import tuning_sections
 from drawing import Curve, Plots, microseconds, size_name, table
 
@@ -215,9 +216,10 @@ BY_PLACE = {
     **{part: (part, comparison) for part in ARMS},
     "tuner": ("tuner", tuning_sections.tuner),
     "tuner4": ("tuner4", tuning_sections.tuner),
-    "host": ("tuner", tuning_sections.host),
-    "host4": ("tuner4", tuning_sections.host),
+    "host": ("host", tuning_sections.host),
+    "host4": ("host4", tuning_sections.host),
     "shapes": ("shapes", tuning_sections.shapes),
+    **{part: (part, server_sections.whole) for part in ("vllm", "llama", "llama4")},
     "server": ("server", server),
     "job": ("job", job),
     "watch": ("watch", watch),

@@ -7,6 +7,8 @@ from drawing import Curve, Plots, microseconds, size_name, table
 
 SERVED_SIZES = range(64 << 10, (4 << 20) + 1)
 DECODING_SIZES = range(1 << 10, (256 << 10) + 1)
+PROMPT_SIZES = range(8 << 20, (64 << 20) + 1)
+CODED_SHARE = 48 / 64
 
 
 def medians(figures: Any, arm: str) -> Curve:
@@ -47,8 +49,8 @@ def tuner(name: str, figures: Any, plots: Plots) -> list[str]:
     tune = figures["tune"]
     settings = " ".join("=".join(pair) for pair in tune["profile"].get("settings", {}).items())
     return [
-        f"`{' '.join(['tune', *tune['options']])}` took {tune['seconds_without_host']} s for "
-        f"NCCL's part. It wrote {len(tune['profile']['rules'])} rules, on "
+        f"`tune` took {tune.get('seconds_without_host', tune['seconds'])} s for NCCL's part. "
+        f"It wrote {len(tune['profile']['rules'])} rules, on "
         + (f"`{settings}`." if settings else "no setting.")
         + f" The program ran in {figures['processes']} processes each as stock, control and tuned.",
         *describe(name, figures, curves, SERVED_SIZES, plots),
@@ -65,11 +67,29 @@ def spans(ranges: list[Any]) -> list[str]:
     ]
 
 
+def large_sums(figures: Any) -> str:
+    link, ranks = figures["link"], figures["tune"]["profile"]["measured_under"]["ranks"]
+    reads, writes = 2 * (ranks - 1), ranks
+    per_byte = CODED_SHARE * max(reads / link["read"], (reads + writes) / 2 / link["both"]) / 1e3
+    stock, tuned, own, noise = (medians(figures, a) for a in ("stock", "tuned", "host", "noise"))
+    rows = [
+        [size_name(size), f"{stock[size] / time:.2f}", f"{tuned[size] / time:.2f}"]
+        + [f"{tuned[size] / noise[size]:.2f}", f"{per_byte * size / time:.0%}"]
+        for size, time in own.items()
+        if size in PROMPT_SIZES
+    ]
+    heads = ["Over stock", "Over tuned", "Random bits, over tuned", "Share of the link's bound"]
+    return table(["Size", *heads], rows)
+
+
 def host(name: str, figures: Any, plots: Plots) -> list[str]:
     adopted = " and ".join(spans(figures["tune"]["profile"].get("host_all_reduce", [])))
+    labels = {"host": "Host all-reduce", "tuned": "Tuned NCCL", "control": "Control"}
+    curves = {label: speedup(figures, arm) for arm, label in labels.items()}
     return [
         f"`tune` adopted it {adopted or 'at no size'}.",
-        *describe(name, figures, {"Host": speedup(figures, "host")}, DECODING_SIZES, plots),
+        *describe(name, figures, curves, DECODING_SIZES, plots),
+        *([large_sums(figures)] if "noise" in figures["times"] else []),
     ]
 
 

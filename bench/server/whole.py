@@ -151,9 +151,23 @@ def compare(arms: dict[str, Any], load: Load) -> dict[str, float]:
     return {name: round(statistics.median(own[WARM_UP:]), 2) for name, own in times.items()}
 
 
+def time_in_sums(kind: str, load: Load, stock_times: dict[str, list[float]]) -> float:
+    """The milliseconds that stock NCCL takes for the load's all-reduces, when they run alone."""
+
+    def step(tokens: int) -> float:
+        # llama.cpp sums a few tokens in fp32, and vLLM also sums the embedding.
+        size = tokens * HIDDEN * (4 if kind == "llama-cpp" and tokens < 32 else 2)
+        nearest = min(map(int, stock_times), key=lambda timed: abs(timed - size))
+        each = stock_times[str(nearest)][1] * size / nearest
+        return (2 * LAYERS + (kind == "vllm")) * each / 1000
+
+    return step(load.sequences * load.prompt) + (load.answer - 1) * step(load.sequences)
+
+
 def main() -> None:
     kind, nccl, tuned = sys.argv[1:]
-    profile = json.loads(Path(tuned).read_text())["figures"]["tune"]["profile"]
+    measured = json.loads(Path(tuned).read_text())["figures"]
+    profile = measured["tune"]["profile"]
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         site = vllm_site(directory) if kind == "vllm" else llama_site(directory)
@@ -170,7 +184,9 @@ def main() -> None:
         figures = {name: compare(arms, load) for name, load in LOADS[kind].items()}
         for name, server in arms.items():
             check_path(name, server)
-    print(json.dumps(figures | {"rounds": ROUNDS}))
+    for name, load in LOADS[kind].items():
+        figures[name]["sums"] = round(time_in_sums(kind, load, measured["times"]["stock"]), 2)
+    print(json.dumps({"rounds": ROUNDS, "loads": figures}))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ FOUND = {
     "fifth": 18,
     "sixth": 20,
     "seventh": 28,
+    "eighth": 20,
 }
 
 
