@@ -6,17 +6,20 @@ In a `console` block, the lines after a `$` command must appear in its output in
     on: NAME=VALUE ...   the variables that make the fake machine
     status: N            the exit status, if it is not 0
     beside a hung job    a job on the fakes hangs meanwhile, and PID is one of its processes
-    needs a GPU          the block is not run
+    tunes                the GPUs compute on the CPU, so `tune` gets options that make it brief
+    needs a GPU          the block is left to the whole servers of tests/gpu
 
 Launchers and the user's program are stand-ins. What builds or tests this project is only checked
 as far as a dry run goes, since CI itself does the rest.
 """
 
+import json
 import re
 import shutil
 import sys
 
 import hangs
+import host_cases
 import jobs
 import pytest
 import staging
@@ -50,6 +53,14 @@ STAND_INS = {
     "rm": "[[ $1 == -rf ]]",
     "apt": "[[ $1 == install ]]",
 }
+BRIEF_TUNE = f"""
+[[ $1 == tune ]] || exec '{BUILD}/bin/nccl-gate' "$@"
+brief=(--collectives allreduce --settings none --runs 2 --launch graph)
+[[ $* == *--model* ]] || brief+=(--max-size 2K)
+[[ $* == *--model* && $* != *--batch* ]] && brief+=(--batch 1-2)
+[[ $* == *--host-all-reduce* ]] && brief+=(--check-time 1)
+exec '{BUILD}/bin/nccl-gate' "$@" "${{brief[@]}}"
+"""
 SCRIPTS = ("scripts/release.sh", "bench/run.sh", "tests/plugin/net/sandbox.sh")
 TRACEBACK = """Traceback (most recent call last):
   File "pynccl_wrapper.py", line 409, in ncclCommInitRank
@@ -122,6 +133,19 @@ class Commands(hangs.BesideAHungJob, FakeCase):
         path.write_text(f"#!/bin/bash\n{script}\n")
         path.chmod(0o755)
 
+    def prepare_to_tune(self):
+        self.write_program("bin/nccl-gate", BRIEF_TUNE)
+        self.write_program(
+            "bin/python", f"exec '{host_cases.PROGRAM}' libnccl.so.2 2 processes sum"
+        )
+        (self.directory / "my-model").mkdir()
+        config = {"hidden_size": 8, "num_hidden_layers": 2, "dtype": "bfloat16"}
+        (self.directory / "my-model/config.json").write_text(json.dumps(config))
+        fakes = BUILD / "tests/tuner/host-memory"
+        self.env.update(
+            LD_LIBRARY_PATH=fakes, NCCL_GATE_LIBRARY=fakes / "libnccl.so.2", NCCL_MNNVL_ENABLE=0
+        )
+
     def check(self, notes, kind, text):
         lines = text.splitlines()
         commands = lines if kind == "sh" else [line[2:] for line in lines if line.startswith("$ ")]
@@ -129,10 +153,14 @@ class Commands(hangs.BesideAHungJob, FakeCase):
         machine = dict(word.split("=", 1) for word in notes.get("on", "").split())
         if "beside a hung job" in notes:
             machine["PID"] = self.hung_job()
+        if "tunes" in notes:
+            self.prepare_to_tune()
         if "--job" in text:
             machine["NCCL_GATE_LIBRARY"] = jobs.NETWORK_STAND_IN
         script = "\n".join([f'cd "{self.directory}"', "exec 2>&1", *commands])
-        run = self.execute(self.on_shm(["bash", "-eo", "pipefail", "-c", script], None), **machine)
+        run = self.execute(
+            self.on_shm(["bash", "-eo", "pipefail", "-c", script], None), limit=600, **machine
+        )
         self.assertEqual(run.status, int(notes.get("status", 0)), f"{text}\n{run}")
         rest = iter(run.output.splitlines())
         for line in shown:
