@@ -5,7 +5,6 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/status_macros.h"
 #include "core/runtime/entry.h"
 
 namespace nccl_gate::allreduce {
@@ -45,10 +44,11 @@ absl::Status CallGroup::LaunchSums() {
   while (!queues.empty()) {
     for (auto& [context, queue] : queues) {
       const auto& [part, call] = sums_[queue.sums.front()];
-      ASSIGN_OR_RETURN(const bool has_more,
-                       parts_[part].turn.Launch(call.sum, call.shape, queue.step));
-      queue.step = has_more ? queue.step + 1 : 0;
-      if (!has_more) queue.sums.pop_front();
+      const absl::StatusOr<bool> has_more =
+          parts_[part].turn.Launch(call.sum, call.shape, queue.step);
+      if (!has_more.ok()) return has_more.status();
+      queue.step = *has_more ? queue.step + 1 : 0;
+      if (!*has_more) queue.sums.pop_front();
     }
     std::erase_if(queues, [](const auto& entry) { return entry.second.sums.empty(); });
   }
