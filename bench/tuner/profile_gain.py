@@ -80,9 +80,9 @@ def main() -> None:
             ]
         figures = {"tune": tune(bench, host, arguments.options), "processes": processes}
         figures["times"] = bench.compare(arms, SIZES, copies=1, rounds=10)
-        figures["link"] = json.loads(
-            subprocess.check_output([bench.build / "bench/bin/link_limits"])
-        )
+        if has_host:
+            link = subprocess.check_output([bench.build / "bench/bin/link_limits"])
+            figures["link"] = json.loads(link)
     print(json.dumps(figures))
 
 

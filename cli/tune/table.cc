@@ -27,7 +27,7 @@ std::string FormatFingerprint(const tuner::Fingerprint& fingerprint) {
 std::string FormatRow(const Point& point) {
   const double untuned = point.UntunedMicroseconds();
   std::string row =
-      absl::StrFormat("%13s  %-29s %10.1f", FormatBytes(point.bytes),
+      absl::StrFormat("%13s  %-21s %10.1f", FormatBytes(point.bytes),
                       point.untuned_choice ? Describe(*point.untuned_choice) : "?", untuned);
   if (point.Kept() || point.proof) {
     absl::StrAppendFormat(&row, "  %-25s %10.1f %8.2f %5.1f%%",
@@ -53,7 +53,7 @@ std::string FormatTable(const SweepResult& result) {
   std::string table = FormatFingerprint(result.fingerprint);
   for (auto point = result.points.begin(); point != result.points.end();) {
     const Collective collective = point->collective;
-    absl::StrAppendFormat(&table, "\n%13s  %-29s %10s  %-25s %10s %8s %6s\n", Name(collective),
+    absl::StrAppendFormat(&table, "\n%13s  %-21s %10s  %-25s %10s %8s %6s\n", Name(collective),
                           "default", "us", "tuned", "us", "speedup", "noise");
     double log_sum = 0;
     int count = 0;
