@@ -205,9 +205,8 @@ class Tune(OnTheFakes):
             self.skipTest("without optimisation, hundreds of large sums on the CPU take minutes")
         options = ["--host-all-reduce", "--check-time", 1]
         run, _ = self.tune(*options, sizes="--min-size 256K --max-size 256K")
-        self.assertRegex(
-            run.output, r"so far, us .*\n +256 KiB .* (pipelined|coded|copy-engines), "
-        )
+        forms = "pipelined|coded|copy-engines|coded-copy-engines"
+        self.assertRegex(run.output, rf"so far, us .*\n +256 KiB .* ({forms}), ")
         run, profile = self.tune(
             *options, sizes="--min-size 256K --max-size 256K", KERNEL_FAULT="coded"
         )
