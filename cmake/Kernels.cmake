@@ -18,7 +18,7 @@ function(gate_kernel target string source)
   else()
     set(output "${CMAKE_CURRENT_BINARY_DIR}/${target}.cc")
     set(script "${PROJECT_SOURCE_DIR}/scripts/compile_kernel.py")
-    file(GLOB headers "${PROJECT_SOURCE_DIR}/collectives/kernels/*.h")
+    file(GLOB headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/collectives/kernels/*.h")
     add_custom_command(OUTPUT "${output}" VERBATIM DEPENDS ${source} ${ARGN} ${headers} "${script}"
       COMMAND "${NCCL_GATE_PYTHON}" "${script}" "${NCCL_GATE_DEPS_DIR}/nvrtc/lib"
               "${CMAKE_CURRENT_SOURCE_DIR}/${source}" "${PROJECT_SOURCE_DIR}" ${string} "${output}")
