@@ -81,17 +81,11 @@ absl::Status Engine::EnqueueAs(const AllReduce& sum, const Geometry& geometry, C
   const ContextScope scope = EnterContext();
   const std::unique_lock lock = first_launch_->LockFor(stream);
   RETURN_IF_ERROR(order_->Begin(stream));
-  RETURN_IF_ERROR(LaunchAll(sum, geometry, stream));
-  return order_->End(stream);
-}
-
-absl::Status Engine::LaunchAll(const AllReduce& sum, const Geometry& geometry,
-                               CUstream stream) const {
   bool has_more = true;
   for (unsigned step = 0; has_more; ++step) {
     ASSIGN_OR_RETURN(has_more, Launch(sum, geometry, stream, step));
   }
-  return absl::OkStatus();
+  return order_->End(stream);
 }
 
 absl::StatusOr<bool> Engine::Launch(const AllReduce& sum, const Geometry& geometry, CUstream stream,

@@ -46,8 +46,6 @@ class Engine {
   // order. It says whether there is another.
   absl::StatusOr<bool> Launch(const AllReduce& sum, const Geometry& geometry, CUstream stream,
                               unsigned step) const;
-  // Every step, for such a caller.
-  absl::Status LaunchAll(const AllReduce& sum, const Geometry& geometry, CUstream stream) const;
 
   // Ends the kernels that wait for a peer, now and from now on. Any thread may call these two.
   void Abort() { exchange_->Abort(); }

@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "collectives/engine/checked_sums.h"
 #include "collectives/engine/waiting.h"
-#include "core/base/status_macros.h"
 #include "core/base/text.h"
 
 namespace nccl_gate::allreduce {
@@ -49,20 +48,12 @@ struct ShortCheck {
   size_t bytes = 0;
 };
 
-// Threads that share a GPU can get the same one of its queues, where a rank's kernel waits behind
-// whatever a peer has enqueued after its own. So nothing follows a sum until it has ended, not even
-// the event that would keep it in order.
-absl::Status RunAlone(const Driver& driver, const Engine& engine, const AllReduce& sum,
-                      tuner::HostShape shape, CUstream stream) {
-  RETURN_IF_ERROR(engine.LaunchAll(sum, UsualGeometry(shape, sum.bytes), stream));
-  return AwaitStream(driver, stream);
-}
-
 absl::Status RunCheck(const Driver& driver, Engine& engine, CheckedSums& check,
                       std::span<const tuner::HostShape> shapes) {
   absl::Status status;
   for (size_t i = 0; i < shapes.size() && status.ok(); ++i)
-    status = RunAlone(driver, engine, check.sums()[i], shapes[i], check.stream());
+    status = engine.Enqueue(check.sums()[i], shapes[i], check.stream());
+  if (status.ok()) status = AwaitStream(driver, check.stream());
   if (status.ok()) return check.Verify();
   // The kernels must end before their buffers go.
   engine.Abort();

@@ -6,7 +6,6 @@
 //   KERNEL_FAULT=wrong       rank 1 gets one wrong bit in every sum
 //   KERNEL_FAULT=rarely      the same, but only in place and off alignment, and not at the start
 //   KERNEL_FAULT=silent      rank 1's kernels do nothing
-//   KERNEL_FAULT=crowded     a launch fails while its stream has work
 //   KERNEL_FAULT=racing      a stream's first launch fails while that of another is under way
 
 #pragma GCC visibility push(default)
@@ -135,7 +134,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned
   const std::string fault = chosen == nullptr ? "" : chosen;
   const auto kernel = reinterpret_cast<size_t>(function);
   if (fault == "racing" && RacesForAQueue(stream)) return CUDA_ERROR_LAUNCH_TIMEOUT;
-  if (fault == "crowded" && cuStreamQuery(stream) != CUDA_SUCCESS) return CUDA_ERROR_LAUNCH_TIMEOUT;
   if (kernel < kFirstPipeline) {
     hostMemoryLaunch(stream, [=, call = *static_cast<KernelArguments*>(arguments[0])] {
       RunKernel(kernel, call, blocks * threads / kLanes, fault);

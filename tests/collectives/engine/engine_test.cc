@@ -126,8 +126,8 @@ TEST(HostAllReduce, AKernelThatNeverHearsFromItsPeerEndsTheStart) {
   EXPECT_THAT(OnRanks(2, Start), Each(HasSubstr("its check failed")));
 }
 
-TEST(HostAllReduce, TheStartEnqueuesNothingBehindAKernelThatWaits) {
-  const test::ScopedVariable fault("KERNEL_FAULT", "crowded");
+TEST(HostAllReduce, ThreadsOfOneGpuDoNotRaceForAQueueAtTheStart) {
+  const test::ScopedVariable fault("KERNEL_FAULT", "racing");
   EXPECT_THAT(OnRanks(4, Start), Each(""));
 }
 
